@@ -1,0 +1,22 @@
+//! The byte layouts and hot paths of gedump. Only `python` knows about Python.
+
+pub mod collect;
+pub mod error;
+pub mod gather;
+pub mod host_buffer;
+pub mod layout;
+pub mod output;
+pub mod packed;
+pub mod parallel;
+pub mod recorder;
+pub mod tensor_data;
+pub mod window;
+
+#[cfg(feature = "python")]
+mod python;
+
+#[cfg(feature = "python")]
+#[pyo3::pymodule]
+fn _core(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+    python::register(module)
+}
