@@ -1,0 +1,3 @@
+from gedump.cli import main
+
+main(prog_name="gedump")

@@ -1,0 +1,1 @@
+"""Summarize turns files into small records; diagnose turns records into findings."""

@@ -1,0 +1,1 @@
+"""Which rank hung an MoE job."""

@@ -1,0 +1,22 @@
+"""The command line. Commands import their work when they run, which keeps start-up short."""
+
+from __future__ import annotations
+
+import click
+
+from gedump.cli.analyze import analyze
+from gedump.cli.common import Commands
+from gedump.cli.show import show
+
+
+@click.group(cls=Commands, commands=[analyze, show], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gedump", prog_name="gedump")
+def main() -> None:
+    """Record and explain the dumps of Huawei Ascend NPUs.
+
+    \b
+      gedump demo
+      gedump analyze dumps/
+
+    Exit status: 0 nothing is wrong, 1 something is wrong with the job, 2 the files cannot tell.
+    """

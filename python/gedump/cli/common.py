@@ -1,0 +1,59 @@
+"""What all commands share: errors, signals and progress."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from gedump.errors import GedumpError
+
+CANNOT_TELL = 2
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+class Commands(click.Group):
+    """Keeps exit status 1 for findings, which click would also use for errors and Ctrl-C."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Summaries are many small objects without cycles, which the default threshold scans over and over.
+        gc.set_threshold(200_000)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # Python flushes stdout once more at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(_PIPE_CLOSED)
+        except (GedumpError, OSError, MemoryError) as error:
+            warn(str(error) or "out of memory")
+            ctx.exit(CANNOT_TELL)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+
+
+def warn(message: str) -> None:
+    from gedump.report.terminal import printable
+
+    click.echo(f"gedump: {printable(message)}", err=True)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A bar on stderr if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,1 @@
+"""The files that CANN reads and writes, one module per kind."""

@@ -1,0 +1,70 @@
+"""An incident in words."""
+
+from __future__ import annotations
+
+import os
+
+from gedump.analysis.findings import Incident, Rank
+from gedump.analysis.wording import abridged, counted, listed
+from gedump.report.terminal import labelled, show_command
+
+_ADVICE = {
+    "missing_rank": "read the host log of the missing rank: its process died or never reached this operator",
+    "no_straggler": "check the links between the devices, and the HCCL and device logs",
+}
+
+
+def incident_headline(incident: Incident) -> str:
+    what = {"healthy": "finished", "undecided": "left dumps in"}.get(incident.kind, "hung in")
+    details = ", ".join(filter(None, [counted(incident.world_size, "rank"), incident.soc]))
+    return f"{incident.operator} {what} execution {incident.execution} ({details})"
+
+
+def incident_rows(incident: Incident) -> list[tuple[str, list[str]]]:
+    """The answer, the evidence, then what to do."""
+    if incident.kind == "healthy":
+        return [("Healthy", incident.evidence), ("Note", incident.notes)]
+    culprits = [rank for rank in incident.ranks if rank.rank in incident.culprit_ranks]
+    answer = abridged([_culprit(incident, rank) for rank in culprits], 4)
+    if len(culprits) > 4:
+        answer[-1] += f" ({listed('rank', incident.culprit_ranks)} in all)"
+    if not answer:
+        answer = [
+            f"none: every rank waits in {incident.stage}"
+            if incident.kind == "no_straggler"
+            else "unknown (undecided)"
+        ]
+    files = [rank.file for rank in culprits or incident.ranks if rank.file]
+    folders = list(dict.fromkeys(os.path.dirname(file) or "." for file in files)) if culprits else []
+    advice = [_ADVICE[incident.kind]] if incident.kind in _ADVICE else [show_command(files[0])]
+    return [
+        ("Culprit", answer),
+        ("Folder", abridged(folders, 3)),
+        ("Why", incident.evidence),
+        ("Note", incident.notes),
+        ("Next", advice),
+    ]
+
+
+def incident_blocks(incident: Incident, dated: bool) -> list[list[str]]:
+    headline = incident_headline(incident) + (f" at {incident.time}" if dated and incident.time else "")
+    return [[headline], [line for label, lines in incident_rows(incident) for line in labelled(label, lines)]]
+
+
+def _culprit(incident: Incident, rank: Rank) -> str:
+    where = []
+    if rank.global_rank not in (None, rank.rank):
+        where.append(f"global rank {rank.global_rank}")
+    if rank.host and len({other.host for other in incident.ranks if other.host}) > 1:
+        where.append(f"host {rank.host}")
+    if rank.device is not None:
+        where.append(f"device {rank.device}")
+    parts = [f"rank {rank.rank}" + (f" ({', '.join(where)})" if where else "")]
+    if cores := incident.culprit_cores.get(str(rank.rank)):
+        parts.append(listed("core", cores))
+    if rank.stage:
+        behind = f" of execution {rank.execution}" if rank.execution != incident.execution else ""
+        parts.append(f"in {rank.stage}{behind}")
+    elif rank.file is None:
+        parts.append("missing")
+    return ", ".join(parts)

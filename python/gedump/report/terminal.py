@@ -1,0 +1,41 @@
+"""Laying out text for a terminal."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from gedump.analysis.wording import abridged
+from gedump.formats.tree import Problem
+
+_LABEL_WIDTH = 9
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a name from a file cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def labelled(label: str, lines: Iterable[str]) -> list[str]:
+    return [f"{'' if index else label:<{_LABEL_WIDTH}}{line}" for index, line in enumerate(lines)]
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def show_command(path: str) -> str:
+    return f"gedump show {shlex.quote(path)}"
+
+
+def problem_lines(problems: Sequence[Problem]) -> list[str]:
+    return labelled("Problem", abridged([f"{problem.file}: {problem.message}" for problem in problems], 10))
+
+
+def paragraphs(blocks: Iterable[Sequence[str]]) -> str:
+    """Every line of a report passes through here."""
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)

@@ -1,0 +1,1 @@
+"""Builds the synthetic dumps of the tests and benchmarks."""

@@ -1,0 +1,223 @@
+import json
+import shutil
+
+import pytest
+
+import gedump
+from synth.megamoe import Job, file_name, never_launches, pack
+from synth.windows import write_stuck_job, write_window
+
+SAMPLES = (
+    "stuck-core execution-behind all-waiting two-hosts missing-rank missing-rank-raw execution-behind-a2 "
+    "stuck-in-dispatch expert-count-mismatch"
+)
+STAGES = {
+    "a5": [None, 0, 1, 2, 3, 4, 6, 7, 8],
+    "a5-late": [None, 0, 1, 2, 4, 6, 7, 8],
+    **{soc: [None, 1, 2, 3, 5, 6, 7, 8, 9] for soc in ("a2", "a3", "a3-flag")},
+}
+
+
+def verdicts(path, **options):
+    return [(item.kind, item.culprit_ranks) for item in gedump.analyze(path, **options).incidents]
+
+
+def on_hosts(per_host, first_rank=0):
+    return lambda rank: (
+        f"node{(first_rank + rank) // per_host + 9}/extra-info/data-dump/{(first_rank + rank) % per_host}"
+    )
+
+
+@pytest.mark.parametrize("name", SAMPLES.split())
+def test_each_sample_gives_its_truth(cli, data, name):
+    folder = data / "mc2-incidents" / name
+    truth = json.loads((folder / "truth.json").read_text())
+    del truth["note"]
+    result = cli("analyze", folder, "--json")
+    (incident,) = result.json["incidents"]
+    assert {key: incident[key] for key in truth} == truth
+    assert (result.exit_code, result.json["problems"]) == (1, [])
+
+
+def test_all_samples_in_one_tree_stay_apart(data):
+    assert len(verdicts(data / "mc2-incidents")) == len(SAMPLES.split())
+
+
+@pytest.mark.parametrize("world", [4, 12])
+@pytest.mark.parametrize("soc", STAGES)
+def test_a_core_frozen_anywhere_is_traced_to_its_rank(tmp_path, soc, world):
+    for stage in STAGES[soc]:
+        for core in 0, 1, 2, 7:
+            folder = tmp_path / f"{stage}-{core}"
+            Job(soc, world, faults=[(2, core, stage)]).write(folder)
+            (incident,) = gedump.analyze(folder).incidents
+            assert incident.culprit_ranks == [2], (stage, core, incident.evidence)
+            assert incident.culprit_cores in ({}, {"2": [core]}), (stage, core)
+
+
+@pytest.mark.parametrize(
+    ("soc", "fault", "expected"),
+    [
+        ("a5", (1, 3, 2), ("stuck_core", {"1": [3]}, "SHARED_EXPERT_GMM1")),
+        ("a5", (1, 3, 3), ("stuck_core", {"1": [3]}, "CROSS_RANK_SYNC_INPUT")),
+        ("a5", (1, 5, 4), ("stuck_core", {"1": [5]}, "MOE_GMM1_ACTIVATION")),
+        ("a5", (1, 0, None), ("stuck_core", {"1": [0]}, "NOT_STARTED")),
+        ("a5", (1, 3, 1), ("stuck_rank", {}, "INPUT_PREPARE")),
+        ("a5", (1, 3, 8), ("execution_behind", {"1": [3]}, "UNPERMUTE")),
+        ("a3", (1, 0, 4), ("stuck_core", {"1": [0]}, "CUMSUM_TOKEN_PER_EXPERT")),
+        ("a3", (1, 2, 8), ("execution_behind", {"1": [2]}, "RESET_TOKEN_PER_EXPERT")),
+        ("a2", (1, 2, 6), ("stuck_rank", {}, "SWIGLU")),
+        ("a3-flag", (1, 3, 10), ("execution_behind", {}, "UNPERMUTE")),
+    ],
+)
+def test_the_core_and_stage_are_named_where_the_files_show_them(tmp_path, soc, fault, expected):
+    Job(soc, faults=[fault]).write(tmp_path, exec_slots=2)
+    (incident,) = gedump.analyze(tmp_path).incidents
+    assert (incident.kind, incident.culprit_cores, incident.stage) == expected
+
+
+@pytest.mark.parametrize(("soc", "stages"), [*((soc, 10) for soc in STAGES), ("a5", 9)])
+def test_finished_ranks_are_healthy_only_if_all_are_there(cli, tmp_path, soc, stages):
+    paths = Job(soc, stages=stages).write(tmp_path)
+    assert (verdicts(tmp_path), cli("analyze", tmp_path).exit_code) == ([("healthy", [])], 0)
+    paths[3].unlink()
+    assert (verdicts(tmp_path), cli("analyze", tmp_path).exit_code) == ([("undecided", [])], 2)
+
+
+@pytest.mark.parametrize("soc", ["a5", "a2", "a3-flag"])
+def test_lost_writes_blame_nobody(tmp_path, soc):
+    paths = Job(soc, lose_writes=True).write(tmp_path)
+    assert verdicts(tmp_path) == [("no_straggler", [])]
+    paths[1].unlink()
+    assert verdicts(tmp_path) == [("undecided", [])]
+
+
+@pytest.mark.parametrize("soc", ["a5", "a2", "a3-flag"])
+def test_only_the_absent_rank_that_is_waited_for_is_missing(tmp_path, soc):
+    Job(soc, 8, faults=never_launches(5)).write(tmp_path, without=[1, 5])
+    assert verdicts(tmp_path) == [("missing_rank", [5])]
+
+
+def test_several_culprits_are_all_named(tmp_path):
+    Job("a5", 8, faults=[(1, 2, 4), (1, 5, 4), (6, 4, 6)]).write(tmp_path)
+    assert gedump.analyze(tmp_path).incidents[0].culprit_cores == {"1": [2, 5], "6": [4]}
+
+
+@pytest.mark.parametrize("soc", ["a5", "a3"])
+@pytest.mark.parametrize("size", [0, 30, 400, 1200, 2000])
+def test_a_cut_file_is_a_problem_and_never_a_missing_rank(tmp_path, soc, size):
+    job = Job(soc, faults=[(2, 1, 6)])
+    for cut, allowed in (1, [[2]]), (2, [[2], []]):
+        path = job.write(tmp_path)[cut]
+        path.write_bytes(path.read_bytes()[:size])
+        findings = gedump.analyze(tmp_path)
+        (incident,) = findings.incidents
+        assert incident.culprit_ranks in allowed
+        assert incident.kind != "missing_rank"
+        assert [problem.file for problem in findings.problems] == [str(path)]
+
+
+@pytest.mark.parametrize(("seconds", "execution"), [(-86400, 3), (-900, 3), (-20, 9)])
+def test_an_old_crash_in_the_same_folders_is_another_incident(tmp_path, seconds, execution):
+    Job("a5", faults=[(1, 2, 4)]).write(tmp_path)
+    Job("a5", faults=[(3, 2, 4)], execution=execution).write(tmp_path, seconds=seconds)
+    assert verdicts(tmp_path) == [("stuck_core", [1]), ("stuck_core", [3])]
+
+
+def test_timeouts_that_spread_over_minutes_are_one_incident(tmp_path):
+    for rank, path in Job("a3", faults=[(1, 2, 6)]).write(tmp_path).items():
+        path.rename(path.with_name(file_name("MegaMoe", 600 * rank)))
+    assert verdicts(tmp_path) == [("stuck_rank", [1])]
+
+
+@pytest.mark.parametrize("per_host", [2, 4, 8])
+@pytest.mark.parametrize("soc", ["a5", "a3"])
+def test_groups_that_all_count_from_zero_are_split(cli, tmp_path, soc, per_host):
+    Job(soc).write(tmp_path, on_hosts(per_host))
+    Job(soc, faults=[(1, 2, 6)]).write(tmp_path, on_hosts(per_host, 4))
+    assert verdicts(tmp_path)[1:] == [("healthy", [])]
+    text = cli("analyze", tmp_path).stdout
+    assert "rank 1 (global rank 5" in text
+    assert "assumed" in text
+    assert on_hosts(per_host)(5) in text
+
+
+def test_two_files_for_one_rank_are_never_merged(tmp_path):
+    Job("a5", faults=[(1, 2, 4)]).write(tmp_path)
+    Job("a5", faults=[(3, 2, 4)]).write(tmp_path, seconds=1)
+    assert verdicts(tmp_path) == [("undecided", [])] * 2
+
+
+def test_a_rank_table_overrules_the_order_of_host_names(cli, tmp_path):
+    Job("a3", faults=[(1, 2, 6)]).write(tmp_path, lambda rank: f"10.0.0.{9 - rank // 2}/{rank % 2}")
+    assert verdicts(tmp_path) == [("undecided", [])]
+    servers = [
+        {
+            "server_id": f"10.0.0.{9 - host}",
+            "device": [{"device_id": str(n), "rank_id": 2 * host + n} for n in (0, 1)],
+        }
+        for host in (0, 1)
+    ]
+    table = tmp_path / "hccl.json"
+    table.write_text(json.dumps({"server_list": servers}, indent=1), encoding="utf-8-sig", newline="\r\n")
+    assert verdicts(tmp_path, rank_table=table) == [("stuck_rank", [1])]
+    table.write_text(json.dumps({"server_list": [servers[0], servers[0]]}))
+    result = cli("analyze", tmp_path, "--rank-table", table)
+    assert (result.exit_code, "rank 0 is listed twice" in result.stderr) == (2, True)
+
+
+def test_an_unknown_operator_gets_stage_numbers_and_no_blame_for_a_low_stage(tmp_path):
+    def write(rank, stages):
+        (tmp_path / str(rank)).mkdir(exist_ok=True)
+        records = [(stage, [10 + step if step <= stage else 0 for step in range(6)]) for stage in stages]
+        (tmp_path / str(rank) / file_name("NewOp")).write_bytes(pack(records, [7]))
+
+    for rank, stage in enumerate([4, 2, 4]):
+        write(rank, [stage] * 4)
+    (incident,) = gedump.analyze(tmp_path).incidents
+    assert (incident.kind, incident.evidence[1]) == ("undecided", "rank 1 is in STAGE_2 of execution 7")
+    write(2, [4, 1, 4, 4])
+    assert gedump.analyze(tmp_path).incidents[0].culprit_cores == {"2": [1]}
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+def test_a_window_held_in_dispatch_is_blamed_rather_than_an_absent_one(tmp_path, shifted):
+    write_stuck_job(tmp_path, 16, culprit=11, shifted=shifted)
+    shutil.rmtree(tmp_path / "host0" / "4")
+    assert verdicts(tmp_path) == [("stuck_rank", [11])]
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "expected"),
+    [
+        ({"counts": (5, 5), "over": True}, {}, ("healthy", [])),
+        ({"counts": (5, 5), "a2": [2] * 8}, {}, ("healthy", [])),
+        ({"counts": (5, 5)}, {}, ("no_straggler", [])),
+        ({"counts": (5, 4), "absent": [2]}, {"absent": []}, ("stuck_rank", [2])),
+        ({"counts": (5, 4), "absent": [2]}, None, ("missing_rank", [2])),
+        ({"counts": (5, 4), "absent": [2]}, {"counts": (4, 4)}, ("execution_behind", [2])),
+        (
+            {"counts": (5, 4), "absent": [2], "a2": [4] * 8},
+            {"absent": [], "a2": [3] * 7 + [1]},
+            ("stuck_core", [2]),
+        ),
+        ({"counts": (5, 4)}, {"experts": 32}, ("parameter_mismatch", [2])),
+        ({"counts": (5, 4), "experts": 16}, {"world": 8}, ("parameter_mismatch", [2])),
+        ({"counts": (5, 2)}, {}, ("undecided", [])),
+    ],
+)
+def test_the_rules_for_windows(tmp_path, usual, odd, expected):
+    for rank in range(4):
+        if rank != 2 or odd is not None:
+            options = {"world": 4} | usual | (odd if rank == 2 else {})
+            write_window(tmp_path, rank, options.pop("world"), *options.pop("counts"), **options)
+    assert verdicts(tmp_path) == [expected]
+
+
+def test_a_large_job_fits_one_screen(cli, tmp_path):
+    Job("a5", 384, faults=[(rank, 2, 4) for rank in range(3, 384, 7)], execution=1).write(
+        tmp_path, on_hosts(8)
+    )
+    lines = cli("analyze", tmp_path).stdout.splitlines()
+    assert len(lines) <= 24
+    assert lines[2].startswith("Culprit  rank 3 (host node9, device 3), core 2")
