@@ -1,14 +1,17 @@
 //! The byte layouts and hot paths of gedump. Only `python` knows about Python.
 
 pub mod collect;
+pub mod container;
 pub mod error;
 pub mod gather;
 pub mod host_buffer;
 pub mod layout;
+pub mod numeric;
 pub mod output;
 pub mod packed;
 pub mod parallel;
 pub mod recorder;
+pub mod scan;
 pub mod tensor_data;
 pub mod window;
 

@@ -53,7 +53,7 @@ pub fn parse(head: &[u8], file_size: u64) -> Result<Packed> {
     };
     // `max_by_key` keeps the last of equals, so the smallest header wins a tie.
     let best = match readings.into_iter().rev().max_by_key(merit) {
-        Some(best) if merit(&best) > (0, false) => best,
+        Some(best) if fits(&best) || best.sound_records() == best.records.len() => best,
         _ => packed(op_type + 1)?,
     };
     if best.expected_size < file_size {

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gedump._core import BlockStage, DumpParams, ExceptionDump, Header, collect, gather
     from gedump.analysis.pipeline import analyze
     from gedump.errors import GedumpError
+    from gedump.formats.conversion import convert
     from gedump.formats.opening import open
     from gedump.tensor_data import Placement, TensorData, TensorOperation
 
@@ -24,6 +25,7 @@ __all__ = [
     "TensorOperation",
     "analyze",
     "collect",
+    "convert",
     "gather",
     "open",
 ]
@@ -33,6 +35,7 @@ _HOMES = {
     "_core": "BlockStage DumpParams ExceptionDump Header collect gather __version__",
     "analysis.pipeline": "analyze",
     "errors": "GedumpError",
+    "formats.conversion": "convert",
     "formats.opening": "open",
     "tensor_data": "Placement TensorData TensorOperation",
 }

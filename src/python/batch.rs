@@ -6,6 +6,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use rayon::prelude::*;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::ArgumentError;
 use crate::error::{Error, Result};
@@ -15,6 +16,15 @@ const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn encode(value: &impl Serialize) -> PyResult<Vec<u8>> {
     rmp_serde::to_vec_named(value).map_err(|error| ArgumentError::new_err(error.to_string()))
+}
+
+/// With structs as arrays, for records that come in millions.
+pub fn encode_compact(value: &impl Serialize) -> PyResult<Vec<u8>> {
+    rmp_serde::to_vec(value).map_err(|error| ArgumentError::new_err(error.to_string()))
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> PyResult<T> {
+    rmp_serde::from_slice(bytes).map_err(|error| ArgumentError::new_err(error.to_string()))
 }
 
 /// The cause in words, without Rust's "(os error 2)".
@@ -46,7 +56,7 @@ pub fn interruptible<T: Send>(py: Python<'_>, work: impl FnOnce(&Stop) -> T + Se
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Outcome<T> {
+pub enum Outcome<T> {
     Done(T),
     Failed(String),
 }
@@ -56,12 +66,12 @@ pub fn map<I: Sync, T: Serialize + Send>(
     py: Python<'_>,
     items: &[I],
     work: impl Fn(&I, &Stop) -> Result<T> + Sync,
-) -> PyResult<Vec<u8>> {
+) -> PyResult<Vec<Outcome<T>>> {
     interruptible(py, |stop| {
         let outcome = |item| match stop.check().and_then(|()| work(item, stop)) {
             Ok(result) => Outcome::Done(result),
             Err(error) => Outcome::Failed(describe(&error)),
         };
-        encode(&items.par_iter().map(outcome).collect::<Vec<_>>())
-    })?
+        items.par_iter().map(outcome).collect()
+    })
 }

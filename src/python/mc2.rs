@@ -207,7 +207,7 @@ fn parse_packed(head: &[u8], file_size: u64) -> PyResult<Vec<u8>> {
 
 #[pyfunction]
 fn read_windows(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<u8>> {
-    batch::map(py, &paths, |path, _| crate::window::parse(&File::open(path)?))
+    batch::encode(&batch::map(py, &paths, |path, _| crate::window::parse(&File::open(path)?))?)
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

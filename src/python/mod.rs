@@ -6,6 +6,7 @@ mod files;
 mod mc2;
 mod records;
 mod tensor_data;
+mod tensors;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError};
 use pyo3::prelude::*;
@@ -34,5 +35,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     files::register(module)?;
     mc2::register(module)?;
     records::register(module)?;
-    tensor_data::register(module)
+    tensor_data::register(module)?;
+    tensors::register(module)
 }

@@ -2,21 +2,49 @@
 
 from __future__ import annotations
 
+from gedump.analysis.exceptions import link_exceptions
 from gedump.analysis.findings import Findings
 from gedump.analysis.hang.incidents import diagnose_hangs
-from gedump.analysis.hang.summary import summarize_mc2
+from gedump.analysis.numerics.diagnosis import find_events, fold_events
+from gedump.analysis.numerics.lanes import make_lanes, unchecked_tensors
+from gedump.analysis.summaries import Summaries, summarize
+from gedump.analysis.wording import counted
 from gedump.formats.files import AnyPath
-from gedump.formats.rank_table import read_rank_table
-from gedump.formats.tree import Paths, Problem, as_list, find_dumps
+from gedump.formats.rank_table import RankTable, read_rank_table
+from gedump.formats.tree import Paths, Problem, Progress, as_list, find_dumps
 
 
-def analyze(paths: Paths, *, rank_table: AnyPath | None = None) -> Findings:
+def analyze(paths: Paths, *, rank_table: AnyPath | None = None, progress: Progress | None = None) -> Findings:
     """Explains the dumps under one path or several. Unreadable files become `problems`."""
     table = read_rank_table(rank_table) if rank_table else None
     roots = as_list(paths)
     problems: list[Problem] = []
-    dumps = [dump for dump in find_dumps(roots, problems) if dump.name.kind == "mc2"]
-    incidents = diagnose_hangs(summarize_mc2(dumps, problems), table)
-    if not dumps and not problems:
-        problems = [Problem(root, "no dumps found") for root in roots]
-    return Findings(incidents=incidents, problems=sorted(problems), files=len(dumps))
+    summaries = summarize(find_dumps(roots, problems), progress)
+    summaries.problems += problems
+    if not summaries.files and not summaries.problems:
+        summaries.problems = [Problem(root, "no dumps found") for root in roots]
+    return diagnose(summaries, table)
+
+
+def diagnose(summaries: Summaries, table: RankTable | None) -> Findings:
+    """Reads no file."""
+    problems = list(summaries.problems)
+    incidents = diagnose_hangs(summaries.snapshots, table)
+    lanes = make_lanes(summaries.runs, summaries.places, problems)
+    events = find_events(lanes, summaries.overflows, summaries.places)
+    findings = Findings(
+        incidents=incidents,
+        numerics=fold_events(events),
+        exceptions=link_exceptions(summaries.exceptions, summaries.snapshots, incidents),
+        notes=unchecked_tensors(lanes, problems),
+        files=summaries.files,
+        operators=sum(len(lane.runs) for lane in lanes),
+    )
+    # Such a file means that something failed, so without a finding there is no all-clear.
+    if summaries.unsupported and findings.exit_status == 1:
+        first = min(summaries.unsupported)
+        findings.notes.append(f"{counted(len(summaries.unsupported), 'file')} skipped: {first.message}")
+    else:
+        problems += summaries.unsupported
+    findings.problems = sorted(problems)
+    return findings

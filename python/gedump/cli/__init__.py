@@ -6,10 +6,13 @@ import click
 
 from gedump.cli.analyze import analyze
 from gedump.cli.common import Commands
+from gedump.cli.convert import convert
 from gedump.cli.show import show
 
 
-@click.group(cls=Commands, commands=[analyze, show], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands, commands=[analyze, convert, show], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="gedump", prog_name="gedump")
 def main() -> None:
     """Record and explain the dumps of Huawei Ascend NPUs.

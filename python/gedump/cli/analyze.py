@@ -5,7 +5,7 @@ import sys
 import click
 
 import gedump
-from gedump.cli.common import json_option
+from gedump.cli.common import json_option, progress_bar
 
 
 @click.command()
@@ -15,7 +15,7 @@ from gedump.cli.common import json_option
     "--rank-table", metavar="FILE", help="HCCL's rank table, for dumps that do not hold their rank."
 )
 def analyze(paths: tuple[str, ...], as_json: bool, rank_table: str | None) -> None:
-    """Name the rank, core and stage that stalled.
+    """Name the rank that stalled, or the operator that first went wrong.
 
     \b
       gedump analyze dumps/
@@ -24,6 +24,7 @@ def analyze(paths: tuple[str, ...], as_json: bool, rank_table: str | None) -> No
     from gedump.report.analysis_text import analysis_text
     from gedump.report.json_output import json_text
 
-    findings = gedump.analyze(paths, rank_table=rank_table)
+    with progress_bar("Reading") as progress:
+        findings = gedump.analyze(paths, rank_table=rank_table, progress=progress)
     click.echo(json_text(findings) if as_json else analysis_text(findings))
     sys.exit(findings.exit_status)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gedump.errors import GedumpError
 
+if TYPE_CHECKING:
+    from gedump.formats.tree import Problem
+
 CANNOT_TELL = 2
+_MAX_WARNINGS = 50
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
@@ -43,6 +47,13 @@ def warn(message: str) -> None:
     from gedump.report.terminal import printable
 
     click.echo(f"gedump: {printable(message)}", err=True)
+
+
+def warn_of(problems: Sequence[Problem]) -> None:
+    from gedump.analysis.wording import abridged
+
+    for line in abridged([f"{problem.file}: {problem.message}" for problem in problems], _MAX_WARNINGS):
+        warn(line)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import os
 
 from gedump.analysis.findings import Incident, Rank
 from gedump.analysis.wording import abridged, counted, listed
-from gedump.report.terminal import labelled, show_command
+from gedump.report.terminal import Rows, show_command
 
 _ADVICE = {
     "missing_rank": "read the host log of the missing rank: its process died or never reached this operator",
@@ -20,7 +20,7 @@ def incident_headline(incident: Incident) -> str:
     return f"{incident.operator} {what} execution {incident.execution} ({details})"
 
 
-def incident_rows(incident: Incident) -> list[tuple[str, list[str]]]:
+def incident_rows(incident: Incident) -> Rows:
     """The answer, the evidence, then what to do."""
     if incident.kind == "healthy":
         return [("Healthy", incident.evidence), ("Note", incident.notes)]
@@ -44,11 +44,6 @@ def incident_rows(incident: Incident) -> list[tuple[str, list[str]]]:
         ("Note", incident.notes),
         ("Next", advice),
     ]
-
-
-def incident_blocks(incident: Incident, dated: bool) -> list[list[str]]:
-    headline = incident_headline(incident) + (f" at {incident.time}" if dated and incident.time else "")
-    return [[headline], [line for label, lines in incident_rows(incident) for line in labelled(label, lines)]]
 
 
 def _culprit(incident: Incident, rank: Rank) -> str:

@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 from gedump.analysis.wording import abridged
 from gedump.formats.tree import Problem
+
+Rows: TypeAlias = list[tuple[str, list[str]]]
+"""Labels and their lines. A label without lines is left out."""
+Section: TypeAlias = tuple[str, Rows]
+"""A headline, which may be empty, and its rows."""
 
 _LABEL_WIDTH = 9
 
@@ -32,10 +38,17 @@ def show_command(path: str) -> str:
     return f"gedump show {shlex.quote(path)}"
 
 
-def problem_lines(problems: Sequence[Problem]) -> list[str]:
-    return labelled("Problem", abridged([f"{problem.file}: {problem.message}" for problem in problems], 10))
+def problem_row(problems: Sequence[Problem]) -> tuple[str, list[str]]:
+    return "Problem", abridged([f"{problem.file}: {problem.message}" for problem in problems], 10)
 
 
 def paragraphs(blocks: Iterable[Sequence[str]]) -> str:
     """Every line of a report passes through here."""
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+
+
+def sections_text(sections: Iterable[Section]) -> str:
+    blocks = []
+    for headline, rows in sections:
+        blocks += [[headline] if headline else [], [line for row in rows for line in labelled(*row)]]
+    return paragraphs(blocks)

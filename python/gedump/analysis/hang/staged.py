@@ -79,8 +79,8 @@ class StagedDiagnosis:
         if progress.cores and self.execution[rank] == self.latest:
             return False  # Its other cores have signalled.
         further = [peer for peer in self._having("waiting") if self.position[peer] > self.position[rank]]
-        heard = all(self.waits.get(peer) and rank not in self.waits[peer] for peer in further)
-        return bool(further) and heard
+        waits = [self.ranks[peer].waits_for for peer in further]
+        return bool(waits) and all(absent and rank not in absent for absent in waits)
 
     def _blame_absent(self) -> Verdict | None:
         # A rank that also misses present peers is losing writes, and proves nothing about absent ones.

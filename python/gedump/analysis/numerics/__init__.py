@@ -1,0 +1,1 @@
+"""Which operator first went wrong."""

@@ -1,0 +1,207 @@
+"""Follows bad values through one device's step, to tell where each began and what inherited it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from gedump.analysis.numerics.summary import FLOAT16_MAX, Run, Scanned
+
+# These state a constant rather than compute one.
+_FILLERS = frozenset(["Const", "Constant", "ConstantOfShape", "Fill", "FillD", "FillV2", "Fills"])
+# These read no values, so they absorb none.
+_BLIND = _FILLERS | {"Shape", "ShapeN", "Size"}
+
+
+class Taint(IntEnum):
+    """What is wrong with a tensor, worst first."""
+
+    NAN_OR_POS_INF = 0
+    SATURATED = 1
+    NEG_INF = 2
+
+
+class _Bad(NamedTuple):
+    taint: Taint
+    tensor: Scanned
+    is_mask: bool
+
+
+@dataclass(eq=False)
+class Origin:
+    taint: Taint
+    tensor: Scanned
+    """An input if the values came from outside the dumped operators."""
+    is_mask: bool
+    position: int
+    inputs_known: bool
+    follows_mask: bool = False
+    heirs: list[int] = field(default_factory=list)
+    """The positions of the operators that inherited the values."""
+    by_order: bool = False
+    """Whether any link to an heir rests on the order alone."""
+    absorbed_at: int | None = None
+    escalated_at: int | None = None
+    """Where this -Inf became NaN or +Inf."""
+
+    @property
+    def is_benign(self) -> bool:
+        return self.absorbed_at is not None and self.escalated_at is None
+
+    def explains(self, bad: _Bad) -> bool:
+        if self.taint is Taint.NAN_OR_POS_INF or self.escalated_at is not None:
+            return True
+        if self.taint is Taint.NEG_INF and bad.taint is not Taint.SATURATED:
+            # A mask is meant to be there, so whoever makes more of it than a mask is at fault.
+            return not self.is_mask or (bad.taint is Taint.NEG_INF and bad.is_mask)
+        return self.taint is bad.taint
+
+
+def find_origins(runs: Sequence[Run]) -> list[Origin]:
+    """`runs` are in execution order."""
+    if all(run.is_plain for run in runs):
+        return []
+    tracer = _Tracer(runs)
+    for position, run in enumerate(runs):
+        tracer.visit(position, run)
+    return tracer.origins
+
+
+class _Tracer:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.origins: list[Origin] = []
+        self.faults: dict[Taint, Origin] = {}
+        """The latest origin of each lasting taint."""
+        self.unabsorbed: dict[Origin, None] = {}
+        self.writers: dict[int, Origin | None] = {}
+        """For each address that was written, where its bad values began."""
+        self.mask_addresses: set[int] = set()
+        masks = [at for at, run in enumerate(runs) if any(tensor.is_mask for tensor in run.tensors)]
+        self.first_mask, self.last_mask = (masks[0], masks[-1]) if masks else (len(runs), -1)
+
+    def visit(self, position: int, run: Run) -> None:
+        self.position, self.run = position, run
+        inputs = [tensor for tensor in run.tensors if tensor.role == "input"]
+        outputs = [tensor for tensor in run.tensors if tensor.role == "output"]
+        self.inputs_known = bool(inputs) and all(tensor.stats for tensor in inputs)
+        self.reads_mask = False
+        inputs = [tensor for tensor in inputs if not self._holds_the_result(tensor, outputs)]
+        sources = [self._source_of_input(bad) for bad in self._bad(inputs)]
+        self.reads_mask = any(self._is_mask(tensor) for tensor in inputs)
+
+        bad_outputs = self._bad(outputs)
+        for tensor in outputs:
+            if tensor.address:
+                self.writers[tensor.address] = None
+                is_mask = self._is_mask(tensor)
+                (self.mask_addresses.add if is_mask else self.mask_addresses.discard)(tensor.address)
+        carried = [] if outputs else sources
+        for bad in bad_outputs:
+            carried.append(self._source_of_output(bad, [*sources, *carried]))
+        for origin in carried:
+            if position not in (origin.position, *origin.heirs[-1:]):
+                origin.heirs.append(position)
+        self._absorb(sources, carried, is_traced=self.inputs_known and bool(outputs))
+
+    def _holds_the_result(self, tensor: Scanned, outputs: list[Scanned]) -> bool:
+        """Tensors are dumped after their operator, so the input of one that works in place is lost."""
+        was_clean = tensor.address in self.writers and self.writers[tensor.address] is None
+        return was_clean and any(output.address == tensor.address for output in outputs)
+
+    def _is_constant(self, tensor: Scanned) -> bool:
+        is_lone_input = tensor.role == "input" and tensor.stats is not None and tensor.stats.count == 1
+        return (is_lone_input and not self.writers.get(tensor.address)) or self.run.name.op_type in _FILLERS
+
+    def _is_mask(self, tensor: Scanned) -> bool:
+        stats = tensor.stats
+        if not stats or not (stats.neg_inf or (stats.at_lowest and tensor.dtype == "FLOAT16")):
+            return False
+        # A mask stays one when it is transposed or broadcast.
+        if (
+            tensor.is_mask
+            or self.reads_mask
+            or (tensor.role == "input" and tensor.address in self.mask_addresses)
+        ):
+            return True
+        if stats.neg_inf == stats.count or stats.max == -FLOAT16_MAX:
+            return self._is_constant(tensor) or (stats.count == 1 and self.position < self.last_mask)
+        # Statistics show no pattern, but they do show the mask that comes before masked scores.
+        return self.run.name.kind == "statistics" and self.position > self.first_mask
+
+    def _bad(self, tensors: Iterable[Scanned]) -> list[_Bad]:
+        found = []
+        for tensor in () if self.run.is_plain else tensors:
+            if not (stats := tensor.stats):
+                continue
+            is_mask, is_half = self._is_mask(tensor), tensor.dtype == "FLOAT16"
+            # A constant at the limit is a bound, as in a clip.
+            pinned_high = stats.at_highest and not self._is_constant(tensor)
+            pinned_low = stats.at_lowest and not stats.neg_inf and not is_mask
+            if stats.nan or stats.pos_inf:
+                found.append(_Bad(Taint.NAN_OR_POS_INF, tensor, False))
+            elif is_half and (pinned_high or pinned_low):
+                found.append(_Bad(Taint.SATURATED, tensor, False))
+            elif stats.neg_inf:
+                found.append(_Bad(Taint.NEG_INF, tensor, is_mask))
+        return sorted(found, key=lambda bad: bad.taint)
+
+    def _source_of_input(self, bad: _Bad) -> Origin:
+        writer = self.writers.get(bad.tensor.address)
+        origin = writer if writer and writer.explains(bad) else self._source_by_order(bad) or self._begin(bad)
+        return self._hold(origin, bad)
+
+    def _source_of_output(self, bad: _Bad, sources: list[Origin]) -> Origin:
+        origin = min(
+            (source for source in sources if source.explains(bad)),
+            key=lambda source: (source.taint, source.position),
+            default=None,
+        )
+        if not origin and not self.inputs_known:
+            origin = self._source_by_order(bad)
+        if not origin:
+            origin = self._begin(bad)
+            nearby = sources if self.inputs_known else self.unabsorbed
+            origin.follows_mask = not bad.is_mask and any(source.is_mask for source in nearby)
+        return self._hold(origin, bad)
+
+    def _source_by_order(self, bad: _Bad) -> Origin | None:
+        candidates = [
+            self.faults.get(Taint.NAN_OR_POS_INF),
+            self.faults.get(bad.taint),
+            *reversed(self.unabsorbed),
+        ]
+        origin = next((origin for origin in candidates if origin and origin.explains(bad)), None)
+        if origin and origin.position != self.position:
+            origin.by_order = True
+        return origin
+
+    def _begin(self, bad: _Bad) -> Origin:
+        self.origins.append(Origin(*bad, self.position, self.inputs_known))
+        return self.origins[-1]
+
+    def _hold(self, origin: Origin, bad: _Bad) -> Origin:
+        """Notes that a tensor holds values that began at `origin`."""
+        if bad.tensor.address:
+            self.writers[bad.tensor.address] = origin
+        if origin.taint is not Taint.NEG_INF:
+            self.faults[origin.taint] = origin
+        elif origin.escalated_at is None and bad.taint is Taint.NAN_OR_POS_INF:
+            origin.escalated_at = self.position
+            self.faults[bad.taint] = origin
+            self.unabsorbed.pop(origin, None)
+        elif origin.escalated_at is None:
+            origin.absorbed_at = None
+            self.unabsorbed[origin] = None
+        return origin
+
+    def _absorb(self, sources: list[Origin], carried: list[Origin], is_traced: bool) -> None:
+        results = [tensor for tensor in self.run.tensors if tensor.role == "output"] or self.run.tensors
+        if self.run.name.op_type in _BLIND or not any(tensor.stats for tensor in results):
+            return
+        for origin in [origin for origin in self.unabsorbed if origin not in carried]:
+            # With inputs to go by, only a reader absorbs. A mask's reader may not have been dumped.
+            if origin in sources or origin.is_mask or not is_traced:
+                origin.absorbed_at = self.position
+                del self.unabsorbed[origin]

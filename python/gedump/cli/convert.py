@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+import sys
+
+import click
+
+import gedump
+from gedump.cli.common import CANNOT_TELL, progress_bar, warn_of
+
+
+@click.command()
+@click.argument("path")
+@click.option("-o", "--output", required=True, metavar="DIR", help="Where the tree is mirrored.")
+@click.option(
+    "-f", "--format", "layout", metavar="FORMAT", help="origin, ND, NCHW, ...; without it, the stored layout."
+)
+def convert(path: str, output: str, layout: str | None) -> None:
+    """Write the tensors of dumps as .npy files.
+
+    \b
+      gedump convert dumps/ -o arrays/
+      gedump convert dumps/ -o arrays/ -f origin
+    """
+    from gedump.analysis.wording import counted
+    from gedump.report.terminal import printable
+
+    with progress_bar("Converting") as progress:
+        result = gedump.convert(path, output, format=layout, progress=progress)
+    warn_of(result.notices)
+    warn_of(result.problems)
+    click.echo(printable(f"Wrote {counted(len(result.files), 'file')} to {output}"))
+    sys.exit(CANNOT_TELL if result.problems else 0)

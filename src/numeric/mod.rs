@@ -1,0 +1,11 @@
+//! Dtypes, layouts, and the kernels that run over tensors.
+
+pub mod blocks;
+pub mod convert;
+pub mod dtype;
+pub mod formats;
+pub mod index_maps;
+pub mod mask;
+pub mod small_floats;
+pub mod source;
+pub mod stats;

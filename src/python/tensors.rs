@@ -1,0 +1,175 @@
+//! Reading, writing, scanning and converting operator dumps.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
+use positioned_io::ReadAt;
+use pyo3::prelude::*;
+use serde::Deserialize;
+use serde_bytes::ByteBuf;
+
+use super::{ArgumentError, batch, bytes};
+use crate::container;
+use crate::error::{Error, Result};
+use crate::numeric::dtype::{DTYPES, Dtype};
+use crate::numeric::formats::{FORMAT_NAMES, Layout};
+use crate::numeric::source::Source;
+use crate::numeric::{convert, stats};
+use crate::output::{Kind, write_whole};
+use crate::parallel::Stop;
+use crate::scan::scan;
+
+/// A tensor's bytes: in the file with this index in the call's paths, or else in `data`.
+#[derive(Deserialize)]
+pub struct Payload {
+    pub dtype: String,
+    pub layout: Layout,
+    file: Option<usize>,
+    offset: u64,
+    /// Unpacked.
+    data: ByteBuf,
+}
+
+impl Payload {
+    pub fn with_source<T>(
+        &self,
+        paths: &[PathBuf],
+        stop: &Stop,
+        work: impl FnOnce(&Source) -> Result<T>,
+    ) -> Result<T> {
+        let (opened, data) =
+            (self.file.map(|index| File::open(&paths[index])).transpose()?, self.data.as_slice());
+        let file: &(dyn ReadAt + Sync) = if let Some(file) = &opened { file } else { &data };
+        let count = self.layout.count().ok_or(Error::Overflow("the shape"))?;
+        work(&Source {
+            file,
+            offset: self.offset,
+            dtype: decodable(&self.dtype)?,
+            count,
+            unpacked: opened.is_none(),
+            stop,
+        })
+    }
+}
+
+fn decodable(name: &str) -> Result<&'static Dtype> {
+    Dtype::decodable(name).ok_or_else(|| Error::Argument(format!("{name} cannot be decoded")))
+}
+
+fn open(path: &Path) -> Result<(File, u64)> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    Ok((file, size))
+}
+
+#[pyfunction]
+fn read_containers(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<u8>> {
+    let read = |path: &PathBuf, _: &Stop| open(path).and_then(|(file, size)| container::read(&file, size));
+    batch::encode(&batch::map(py, &paths, read)?)
+}
+
+#[pyfunction]
+fn scan_containers(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<u8>> {
+    let scan = |path: &PathBuf, stop: &Stop| open(path).and_then(|(file, size)| scan(&file, size, stop));
+    batch::encode_compact(&batch::map(py, &paths, scan)?)
+}
+
+#[pyfunction]
+fn encode_container(contents: &[u8]) -> PyResult<Vec<u8>> {
+    Ok(container::encode(&batch::decode(contents)?)?)
+}
+
+#[derive(Deserialize)]
+struct Conversion {
+    payload: Payload,
+    target: Option<String>,
+    /// What precedes the elements in the new file, whose path has this index.
+    header: ByteBuf,
+    out: usize,
+}
+
+#[pyfunction]
+fn convert_tensors(py: Python<'_>, paths: Vec<PathBuf>, conversions: &[u8]) -> PyResult<Vec<u8>> {
+    let outcomes = batch::map(py, &batch::decode::<Vec<Conversion>>(conversions)?, |conversion, stop| {
+        let Conversion { payload, target, header, out } = conversion;
+        payload.with_source(&paths, stop, |source| {
+            let plan = payload
+                .layout
+                .plan(target.as_ref().unwrap_or(&payload.layout.format), source.dtype.usual_c0())?;
+            write_whole(&paths[*out], Kind::Derived, |file| {
+                file.write_all(header)?;
+                convert::write(source, &plan, file, header.len() as u64)
+            })
+        })
+    })?;
+    batch::encode(&outcomes)
+}
+
+#[pyfunction]
+fn planned_shape(layout: &[u8], dtype: &str, target: &str) -> PyResult<Vec<usize>> {
+    Ok(batch::decode::<Layout>(layout)?.plan(target, decodable(dtype)?.usual_c0())?.shape)
+}
+
+#[pyfunction]
+fn rearrange<'py>(
+    data: &Bound<'py, PyAny>,
+    item_size: usize,
+    layout: &[u8],
+    target: &str,
+    dtype: &str,
+) -> PyResult<(bytes::Array<'py>, Vec<usize>)> {
+    let (py, layout, stored) = (data.py(), batch::decode::<Layout>(layout)?, bytes::readable(data)?);
+    if item_size == 0 || layout.count().and_then(|count| count.checked_mul(item_size)) != Some(stored.len()) {
+        return Err(ArgumentError::new_err("the data does not have the layout's size"));
+    }
+    let plan = layout.plan(target, decodable(dtype)?.usual_c0())?;
+    let out = bytes::empty(py, plan.count() * item_size)?;
+    let mut writable = bytes::writable(&out)?;
+    let (stored, result) = (stored.as_slice()?, writable.as_slice_mut()?);
+    batch::interruptible(py, |_| {
+        result.fill(0);
+        convert::rearrange(stored, item_size, &plan, result);
+    })?;
+    Ok((out.clone(), plan.shape))
+}
+
+#[pyfunction]
+fn unpack<'py>(data: &Bound<'py, PyAny>, dtype: &str, count: usize) -> PyResult<bytes::Array<'py>> {
+    let (dtype, packed) = (decodable(dtype)?, bytes::readable(data)?);
+    if dtype.bits >= 8 || count as u64 > dtype.elements_in(packed.len() as u64) {
+        return Err(ArgumentError::new_err("the data does not hold that many sub-byte elements"));
+    }
+    let out = bytes::empty(data.py(), count)?;
+    dtype.unpack(packed.as_slice()?, out.readwrite().as_slice_mut()?);
+    Ok(out)
+}
+
+#[pyfunction]
+fn widen<'py>(data: &Bound<'py, PyAny>, dtype: &str) -> PyResult<Bound<'py, PyArray1<f32>>> {
+    let mut out = Vec::new();
+    convert::widen(decodable(dtype)?, bytes::readable(data)?.as_slice()?, &mut out);
+    Ok(PyArray1::from_vec(data.py(), out))
+}
+
+#[pyfunction]
+fn statistics(data: &Bound<'_, PyAny>, dtype: &str) -> PyResult<Vec<u8>> {
+    let (dtype, array) = (decodable(dtype)?, bytes::readable(data)?);
+    let whole = &array.as_slice()?[..array.len() - array.len() % dtype.item_size()];
+    batch::encode_compact(&data.py().detach(|| stats::of_bytes(dtype, whole)))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("DTYPES", batch::encode(&DTYPES.as_slice())?)?;
+    module.add("FORMATS", FORMAT_NAMES.split(' ').collect::<Vec<_>>())?;
+    module.add_function(wrap_pyfunction!(read_containers, module)?)?;
+    module.add_function(wrap_pyfunction!(scan_containers, module)?)?;
+    module.add_function(wrap_pyfunction!(encode_container, module)?)?;
+    module.add_function(wrap_pyfunction!(convert_tensors, module)?)?;
+    module.add_function(wrap_pyfunction!(planned_shape, module)?)?;
+    module.add_function(wrap_pyfunction!(rearrange, module)?)?;
+    module.add_function(wrap_pyfunction!(unpack, module)?)?;
+    module.add_function(wrap_pyfunction!(widen, module)?)?;
+    module.add_function(wrap_pyfunction!(statistics, module)?)
+}

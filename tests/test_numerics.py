@@ -1,0 +1,252 @@
+import shutil
+import struct
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import gedump
+from gedump.formats.statistics_csv import Row, statistics_text
+from synth.operators import EPOCH, Step, Stored, fractal_nz, fractal_z, nc1hwc0, step
+
+NAN, INF = np.nan, np.inf
+
+
+def values(*planted, dtype="float16"):
+    """Ordinary values, with `planted` scattered among them."""
+    array = np.random.default_rng(0).normal(size=(8, 32)).astype(dtype)
+    array.flat[[37, 105, 202][: len(planted)]] = planted
+    return array
+
+
+def masked(fill):
+    array = values()
+    array[:, 20:] = fill
+    return array
+
+
+def at(address, array):
+    return Stored(array, address=address)
+
+
+def chain(folder, outputs, with_inputs):
+    """Each operator reads its predecessor's output."""
+    previous = at(0x1000, values())
+    for index, (name, array) in enumerate(outputs.items()):
+        output = at(0x2000 + 0x1000 * (index % 2), array)
+        folder.op(name, output, inputs=[previous] if with_inputs else [])
+        previous = output
+
+
+def summary(root):
+    findings = gedump.analyze(root)
+    return findings.exit_status, [(item.op_name, item.kind, item.benign) for item in findings.numerics]
+
+
+both_ways = pytest.mark.parametrize("with_inputs", [True, False], ids=["by_address", "by_order"])
+
+
+@given(
+    st.sampled_from(["float16", "float32", "int8", "uint16", "int64", "bfloat16"]).flatmap(
+        lambda name: arrays(
+            f"u{np.dtype(getattr(ml_dtypes, name, name)).itemsize}", st.integers(1, 3000)
+        ).map(lambda bits: bits.view(getattr(ml_dtypes, name, name)))
+    )
+)
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_statistics_agree_with_a_float64_reference(cli, tmp_path_factory, array):
+    path = Step(tmp_path_factory.mktemp("stats")).op("x", array)
+    found = cli("show", path, "--json").json["tensors"][0]["statistics"]
+    wide = array.astype(np.float64)
+    finite = wide[np.isfinite(wide)]
+    counts = [np.isnan(wide).sum(), (wide == INF).sum(), (wide == -INF).sum()]
+    assert [found[key] for key in ("nan", "pos_inf", "neg_inf")] == counts
+    if finite.size:
+        assert (found["min"], found["max"]) == (finite.min(), finite.max())
+        assert found["mean"] == pytest.approx(finite.mean(), abs=1e-12 * np.abs(finite).max())
+        assert found["l2_norm"] == pytest.approx(np.linalg.norm(finite), rel=1e-12)
+
+
+def test_a_large_tensor_is_scanned_to_its_last_value(tmp_path):
+    array = np.ones(5_000_001, np.float16)
+    array[-1] = NAN
+    Step(tmp_path).op("x", array)
+    (tensor,) = gedump.analyze(tmp_path).verdict.tensors
+    assert (tensor.nan, tensor.mean, tensor.count) == (1, 1, array.size)
+
+
+@pytest.mark.parametrize("tile", [fractal_nz, nc1hwc0, fractal_z])
+def test_garbage_in_padding_is_no_fault(tmp_path, tile):
+    array = np.ones((3, 19, 5, 7), np.float16)
+    folder = Step(tmp_path)
+    folder.op("clean", tile(array, fill=NAN), tile(array, fill=65504))
+    assert summary(tmp_path) == (0, [])
+    array[-1, -1, -1, -1] = INF
+    folder.op("faulty", tile(array, fill=NAN))
+    assert summary(tmp_path) == (1, [("faulty", "inf", False)])
+
+
+@both_ways
+def test_only_the_origin_is_reported_with_its_spread(cli, tmp_path, with_inputs):
+    chain(
+        step(tmp_path), {"a": values(), "b/1": values(INF), "c": values(NAN), "d": values(NAN)}, with_inputs
+    )
+    (finding,) = gedump.analyze(tmp_path).numerics
+    assert (finding.op_name, finding.kind, finding.spread, finding.last_affected) == ("b/1", "inf", 2, "d")
+    assert finding.linked_by == ("address" if with_inputs else "order")
+    assert ("order" in cli("analyze", tmp_path).stdout) != with_inputs
+
+
+def test_addresses_tell_two_origins_apart(tmp_path):
+    chain(step(tmp_path), {"square": values(INF), "divide": values(), "log": values(NAN)}, True)
+    assert summary(tmp_path) == (1, [("square", "inf", False), ("log", "nan", False)])
+
+
+@both_ways
+@pytest.mark.parametrize("scores", [masked(-INF), values(-INF, -INF)], ids=["mask", "scattered"])
+def test_absorbed_negative_infinity_is_benign_unless_nothing_follows(tmp_path, with_inputs, scores):
+    chain(step(tmp_path / "whole"), {"mask": masked(-65504), "add": scores, "softmax": values()}, with_inputs)
+    assert summary(tmp_path / "whole") == (0, [("add", "inf", True)])
+    chain(step(tmp_path / "ends"), {"add": scores}, with_inputs)
+    assert summary(tmp_path / "ends") == (1, [("add", "inf", False)])
+
+
+@both_ways
+def test_a_fault_after_a_mask_is_the_verdict(tmp_path, with_inputs):
+    chain(step(tmp_path), {"add": masked(-INF), "softmax": values(NAN), "next": values(NAN)}, with_inputs)
+    assert summary(tmp_path) == (1, [("softmax", "nan", False), ("add", "inf", True)])
+
+
+@both_ways
+def test_scattered_negative_infinity_that_turns_to_nan_is_the_verdict(tmp_path, with_inputs):
+    chain(step(tmp_path), {"log": values(-INF), "mul": values(NAN), "next": values(NAN)}, with_inputs)
+    assert summary(tmp_path) == (1, [("log", "inf", False)])
+
+
+def test_an_operator_that_reads_no_values_absorbs_nothing(tmp_path):
+    folder = step(tmp_path)
+    folder.op("log", values(-INF))
+    folder.op("shape", np.int64([8, 32]), op_type="Shape")
+    assert summary(tmp_path) == (1, [("log", "inf", False)])
+
+
+CAUSAL = np.triu(np.full((24, 24), -65504, np.float16), 1)
+
+
+@pytest.mark.parametrize(
+    ("output", "is_fault"),
+    [
+        (values(65504), True),
+        (values(-65504, -65504), True),
+        (np.full((4, 4), -65504, np.float16), True),
+        (values(65504, dtype="float32"), False),
+        (masked(-65504), False),
+        (CAUSAL, False),
+        (fractal_nz(CAUSAL), False),
+        (np.float16([[0] * 7 + [-65504]]), False),
+    ],
+)
+def test_float16_at_its_limit_is_saturation_unless_it_is_a_mask(tmp_path, output, is_fault):
+    step(tmp_path).op("x", output)
+    assert summary(tmp_path) == ((1, [("x", "saturation", False)]) if is_fault else (0, []))
+
+
+def test_constants_at_the_limit_are_no_saturation(tmp_path):
+    folder = step(tmp_path)
+    folder.op("floor", np.float16(-65504), op_type="Constant")
+    folder.op("clip", values(), inputs=[values(), np.float16(-65504), np.float16(65504)])
+    assert summary(tmp_path) == (0, [])
+
+
+def test_a_bad_first_input_comes_from_outside(cli, tmp_path):
+    folder, bad = step(tmp_path), at(0x100, values(NAN))
+    folder.op("first", at(0x200, values(NAN)), inputs=[bad])
+    folder.op("second", at(0x300, values(NAN)), inputs=[bad])
+    (finding,) = gedump.analyze(tmp_path).numerics
+    assert (finding.source, finding.spread) == ("outside", 1)
+    assert "Culprit  unknown" in cli("analyze", tmp_path).stdout
+
+
+def test_an_operator_that_works_in_place_is_still_blamed(tmp_path):
+    folder = step(tmp_path)
+    folder.op("make", at(0x100, values()))
+    folder.op("sqrt_", at(0x100, values(NAN)), inputs=[at(0x100, values(NAN))])
+    verdict = gedump.analyze(tmp_path).verdict
+    assert (verdict.op_name, verdict.source) == ("sqrt_", "operator")
+
+
+def test_the_earliest_origin_leads_despite_clock_skew_and_repeats_fold(tmp_path):
+    for device in range(4):
+        for number in (3, 4):
+            folder = step(tmp_path, device, number, time=EPOCH + (5 * 10**6 if device == 2 else 0))
+            chain(folder, {"matmul": values(INF) if device == 2 else values(), "reduce": values(INF)}, False)
+    first, second = gedump.analyze(tmp_path).numerics
+    assert (first.op_name, first.device, first.step, first.steps) == ("matmul", 2, 3, [3, 4])
+    assert (second.op_name, second.devices, second.repeats) == ("reduce", [0, 1, 3], 5)
+
+
+def write_statistics(folder, name, dtype="FLOAT16", **figures):
+    figures = {"count": 8, "nan": 0, "pos_inf": 0, "neg_inf": 0} | figures if figures else {}
+    row = Row(role="output", index=0, size=16, dtype=dtype, format="ND", shape=(8,), **figures)
+    folder.path("Op", name, ".csv").write_text(statistics_text([row]))
+
+
+def test_statistics_alone_show_a_mask_and_a_fault(tmp_path):
+    folder = step(tmp_path)
+    write_statistics(folder, "mask", min=-65504.0, max=0.0)
+    write_statistics(folder, "add", min=-INF, max=3.0, neg_inf=2)
+    write_statistics(folder, "softmax", min=0.0, max=1.0)
+    assert summary(tmp_path) == (0, [("add", "inf", True)])
+    write_statistics(folder, "div", min=0.0, max=1.0, nan=1)
+    assert summary(tmp_path) == (1, [("div", "nan", False), ("add", "inf", True)])
+
+
+def test_statistics_without_figures_give_no_all_clear(tmp_path):
+    write_statistics(step(tmp_path), "x", dtype="BF16")
+    assert summary(tmp_path) == (2, [])
+
+
+def test_overflow_records_are_joined_to_their_operators(data):
+    findings = gedump.analyze(data / "operator-dumps" / "20260101120200")
+    records = [item for item in findings.numerics if item.kind == "overflow_record"]
+    assert [item.op_name for item in records] == [f"mul_{task}" for task in range(57, 64)]
+    assert findings.verdict is records[0]
+    assert records[0].causes == ["AI Core: integer overflow", "AI Core: overflow in a conversion to float16"]
+    assert [item.causes for item in records[1:3]] == [
+        ["DHA Atomic Add: overflow"],
+        ["L2 Atomic Add: overflow"],
+    ]
+    assert all(item.tensors[0].count for item in records)
+
+
+def test_an_overflow_record_alone_is_a_finding_and_a_blank_one_a_problem(data, tmp_path):
+    record = tmp_path / "Opdebug.Node_OpDebug.1.563.1798219181377472"
+    shutil.copy(next(data.rglob(record.name)), record)
+    assert summary(tmp_path) == (1, [(None, "overflow_record", False)])
+    record.write_bytes(record.read_bytes()[:-2048] + bytes(2048))
+    assert summary(tmp_path) == (2, [])
+    record.write_bytes(
+        record.read_bytes()[:-2048] + struct.pack("<6I", 0x5A5A5A5A, 0, 1, 9, 0, 0).ljust(2048)
+    )
+    assert "acc_type 9" in gedump.analyze(tmp_path).problems[0].message
+
+
+def test_an_exception_is_reported_with_its_arguments(cli, data):
+    result = cli("analyze", data / "operator-dumps" / "extra-info", "--json")
+    report = result.json["exceptions"][0]
+    assert (result.exit_code, result.json["numerics"]) == (1, [])
+    assert [report[key] for key in ("device", "stream_id", "task_id", "tiling_size")] == [0, 2, 5, 24]
+    kinds = [argument["kind"] for argument in report["arguments"]]
+    assert kinds == ["input", "input", "output", "workspace", "tiling data"]
+
+
+def test_an_exception_stands_beside_the_incident_of_its_task(cli, data, tmp_path):
+    shutil.copytree(data / "mc2-incidents" / "stuck-core", tmp_path, dirs_exist_ok=True)
+    packed = next(tmp_path.rglob("5/mc2_exception_info_*"))
+    twin = packed.with_name("exception_info." + packed.name.split(".", 1)[1])
+    shutil.copy(next(data.rglob("exception_info.2.5.*")), twin)
+    assert [report.incident for report in gedump.analyze(tmp_path).exceptions] == [0]
+    assert "Task     A kernel raised an exception (device 5" in cli("analyze", tmp_path).stdout
