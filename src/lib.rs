@@ -7,6 +7,7 @@ pub mod gather;
 pub mod host_buffer;
 pub mod layout;
 pub mod numeric;
+pub mod op_mapping;
 pub mod output;
 pub mod packed;
 pub mod parallel;

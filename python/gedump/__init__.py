@@ -9,18 +9,63 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gedump._core import BlockStage, DumpParams, ExceptionDump, Header, collect, gather
     from gedump.analysis.pipeline import analyze
-    from gedump.errors import GedumpError
+    from gedump.config.dump_config import DumpConfig
+    from gedump.errors import ConfigError, DeviceError, GedumpError, Status, StatusError
     from gedump.formats.conversion import convert
     from gedump.formats.opening import open
+    from gedump.manager.facade import ModelDumpManager
+    from gedump.manager.profiling import ProfilingRecord
+    from gedump.runtime.acl import AclRuntime
+    from gedump.runtime.host import HostRuntime
+    from gedump.runtime.launch_records import ArgsContext, FuncContext, LaunchContext, OpMemInfo, StreamInfo
+    from gedump.runtime.launches import LaunchManager
+    from gedump.runtime.protocol import Runtime, TaskFailure
+    from gedump.runtime.records import (
+        ModelDumpInfo,
+        Om2L0ArgKind,
+        Om2L0ArgSlotInfo,
+        Om2L0TaskRawInfo,
+        Om2TaskInfo,
+        Om2TaskIoEntry,
+        Om2Tensor,
+        OpDescInfo,
+        OpDescInfoId,
+    )
     from gedump.tensor_data import Placement, TensorData, TensorOperation
 
 __all__ = [
+    "AclRuntime",
+    "ArgsContext",
     "BlockStage",
+    "ConfigError",
+    "DeviceError",
+    "DumpConfig",
     "DumpParams",
     "ExceptionDump",
+    "FuncContext",
     "GedumpError",
     "Header",
+    "HostRuntime",
+    "LaunchContext",
+    "LaunchManager",
+    "ModelDumpInfo",
+    "ModelDumpManager",
+    "Om2L0ArgKind",
+    "Om2L0ArgSlotInfo",
+    "Om2L0TaskRawInfo",
+    "Om2TaskInfo",
+    "Om2TaskIoEntry",
+    "Om2Tensor",
+    "OpDescInfo",
+    "OpDescInfoId",
+    "OpMemInfo",
     "Placement",
+    "ProfilingRecord",
+    "Runtime",
+    "Status",
+    "StatusError",
+    "StreamInfo",
+    "TaskFailure",
     "TensorData",
     "TensorOperation",
     "analyze",
@@ -34,9 +79,21 @@ __all__ = [
 _HOMES = {
     "_core": "BlockStage DumpParams ExceptionDump Header collect gather __version__",
     "analysis.pipeline": "analyze",
-    "errors": "GedumpError",
+    "config.dump_config": "DumpConfig",
+    "errors": "ConfigError DeviceError GedumpError Status StatusError",
     "formats.conversion": "convert",
     "formats.opening": "open",
+    "manager.facade": "ModelDumpManager",
+    "manager.profiling": "ProfilingRecord",
+    "runtime.acl": "AclRuntime",
+    "runtime.host": "HostRuntime",
+    "runtime.launch_records": "ArgsContext FuncContext LaunchContext OpMemInfo StreamInfo",
+    "runtime.launches": "LaunchManager",
+    "runtime.protocol": "Runtime TaskFailure",
+    "runtime.records": (
+        "ModelDumpInfo Om2L0ArgKind Om2L0ArgSlotInfo Om2L0TaskRawInfo "
+        "Om2TaskInfo Om2TaskIoEntry Om2Tensor OpDescInfo OpDescInfoId"
+    ),
     "tensor_data": "Placement TensorData TensorOperation",
 }
 

@@ -97,7 +97,7 @@ pub fn inline_payloads(header: &DumpData) -> impl Iterator<Item = &Bytes> {
 macro_rules! tensor_message {
     ($type:ident, $tensor:expr, $field:ident: $value:expr) => {
         $type {
-            data_type: Dtype::named(&$tensor.dtype)?.number,
+            data_type: Dtype::number_of(&$tensor.dtype)?,
             format: format_number(&$tensor.layout.format)?,
             sub_format: $tensor.layout.groups.into(),
             shape: shape(&$tensor.layout.shape)?,

@@ -2,7 +2,6 @@
 
 use fearless_simd::Simd;
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 use serde::Serialize;
 
 use super::small_floats::{E2M1, E4M3FN, E5M2, E8M0, HIFLOAT8, Table};
@@ -10,6 +9,9 @@ use crate::error::{Error, Result};
 
 /// The kernels work on this many values at a time, widened to `f64` in the first-level cache.
 pub const BLOCK: usize = 1024;
+/// The difference between the exponent biases of float32 and float16.
+pub const HALF_SCALE: f64 = (1u128 << 112) as f64;
+const HALF_EXPONENT: u32 = 0x0F80_0000;
 
 /// How one number is held once sub-byte types have a byte each. A complex element is two numbers.
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +116,11 @@ impl Dtype {
         known.map_or_else(|| format!("UNKNOWN_{number}"), |dtype| dtype.name.into())
     }
 
+    pub fn number_of(name: &str) -> Result<i32> {
+        let unknown = name.strip_prefix("UNKNOWN_").and_then(|number| number.parse().ok());
+        unknown.map_or_else(|| Ok(Self::named(name)?.number), Ok)
+    }
+
     pub fn named(name: &str) -> Result<&'static Self> {
         DTYPES
             .iter()
@@ -192,7 +199,7 @@ impl Dtype {
     #[inline(always)]
     pub fn decode<'a>(&self, _: impl Simd, bytes: &[u8], scratch: &'a mut Scratch) -> &'a [f64] {
         let count = bytes.len() / self.scalar_size();
-        let out = &mut scratch.values[..count];
+        let out = &mut scratch.0[..count];
         match self.scalar {
             Scalar::Raw | Scalar::U8 => map(bytes, out, |[byte]| byte.into()),
             Scalar::I8 => map(bytes, out, |item| i8::from_le_bytes(item).into()),
@@ -211,12 +218,11 @@ impl Dtype {
                 let table = &**table;
                 map(bytes, out, |[code]| table[usize::from(code)].into());
             }
-            Scalar::F16 => {
-                let (halves, singles) = (&mut scratch.halves[..count], &mut scratch.singles[..count]);
-                bytemuck::cast_slice_mut(halves).copy_from_slice(bytes);
-                halves.convert_to_f32_slice(singles);
-                map(bytemuck::cast_slice(singles), out, |item| f32::from_ne_bytes(item).into());
-            }
+            Scalar::F16 => map(bytes, out, |item| {
+                let bits = shifted_half(item);
+                let is_finite = bits & HALF_EXPONENT != HALF_EXPONENT;
+                f64::from(f32::from_bits(if is_finite { bits } else { bits | 0x7F80_0000 })) * HALF_SCALE
+            }),
         }
         out
     }
@@ -231,16 +237,19 @@ fn map<const SIZE: usize>(bytes: &[u8], out: &mut [f64], value: impl Fn([u8; SIZ
 
 /// Room for one decoded block.
 #[repr(C, align(64))]
-pub struct Scratch {
-    values: [f64; BLOCK],
-    singles: [f32; BLOCK],
-    halves: [f16; BLOCK],
-}
+pub struct Scratch([f64; BLOCK]);
 
 impl Default for Scratch {
     fn default() -> Self {
-        Self { values: [0.0; BLOCK], singles: [0.0; BLOCK], halves: [f16::ZERO; BLOCK] }
+        Self([0.0; BLOCK])
     }
+}
+
+/// A finite float16's fields, moved to their places in a float32. That float32 is the value divided
+/// by `HALF_SCALE`. Unlike `half`'s conversions, this vectorizes inside a caller's loop on any target.
+#[inline(always)]
+pub fn shifted_half(item: [u8; 2]) -> u32 {
+    (i32::from(i16::from_le_bytes(item)) << 13).cast_unsigned() & 0x8FFF_E000
 }
 
 #[cfg(test)]

@@ -1,14 +1,17 @@
 //! A tensor's statistics in one pass.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f64x8};
+use fearless_simd::{Level, dispatch, f32x16, f64x8};
 use fearless_simd_macros::simd;
 use serde::Serialize;
 
 use super::blocks::Block;
-use super::dtype::{BLOCK, Dtype, Scratch};
+use super::dtype::{BLOCK, Dtype, HALF_SCALE, Scratch, shifted_half};
 use super::source::{Buffers, CHUNK, Source, in_tasks, pieces};
 use crate::error::Result;
+
+const ROW: usize = 16;
+const QUICK_BLOCK: usize = 4 * BLOCK;
 
 /// Extremes and sums cover the finite values. A complex element counts as two values.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -81,25 +84,74 @@ fn scan<S: Simd>(simd: S, dtype: &Dtype, bytes: &[u8]) -> Stats {
     let (lowest, highest) = dtype.limits();
     let mut scratch = Scratch::default();
     let mut total = Stats::EMPTY;
-    for block in bytes.chunks(BLOCK * dtype.scalar_size()) {
-        let values = dtype.decode(simd, block, &mut scratch);
-        // Nearly every block is clean, and its sum shows that, so counting is left to a second look.
-        let mut stats = reduce::<S, false>(simd, values);
-        if !stats.sum.is_finite() {
-            stats = reduce::<S, true>(simd, values);
-            stats.nan = count(values, f64::is_nan);
-            stats.pos_inf = count(values, |value| value == f64::INFINITY);
-            stats.neg_inf = count(values, |value| value == f64::NEG_INFINITY);
+    for block in bytes.chunks(QUICK_BLOCK * dtype.scalar_size()) {
+        // Nearly every block is clean, and its extremes and sum show that, so counting is left to a second look.
+        let is_clean = |stats: &Stats| lowest < stats.min && stats.max < highest && stats.sum.is_finite();
+        if let Some(stats) = quick_look(simd, dtype, block).filter(is_clean) {
+            total = total.merge(stats);
+            continue;
         }
-        if stats.max == highest {
-            stats.at_highest = count(values, |value| value == highest);
+        for part in block.chunks(BLOCK * dtype.scalar_size()) {
+            let values = dtype.decode(simd, part, &mut scratch);
+            let mut stats = reduce_finite(simd, values);
+            if count(values, f64::is_finite) < values.len() {
+                stats.nan = count(values, f64::is_nan);
+                stats.pos_inf = count(values, |value| value == f64::INFINITY);
+                stats.neg_inf = count(values, |value| value == f64::NEG_INFINITY);
+            }
+            if stats.max == highest {
+                stats.at_highest = count(values, |value| value == highest);
+            }
+            if stats.min == lowest {
+                stats.at_lowest = count(values, |value| value == lowest);
+            }
+            total = total.merge(stats);
         }
-        if stats.min == lowest {
-            stats.at_lowest = count(values, |value| value == lowest);
-        }
-        total = total.merge(stats);
     }
     total
+}
+
+/// The statistics of whole rows of the three common types, right only if every value is finite.
+#[inline(always)]
+fn quick_look<S: Simd>(simd: S, dtype: &Dtype, bytes: &[u8]) -> Option<Stats> {
+    match dtype.name {
+        _ if !bytes.len().is_multiple_of(ROW * dtype.scalar_size()) => None,
+        "FLOAT16" => Some(reduce_singles(simd, bytes, HALF_SCALE, shifted_half)),
+        "BF16" => Some(reduce_singles(simd, bytes, 1.0, |item| u32::from(u16::from_le_bytes(item)) << 16)),
+        "FLOAT" => Some(reduce_singles(simd, bytes, 1.0, u32::from_le_bytes)),
+        _ => None,
+    }
+}
+
+/// `bits` gives a float32 that is the value divided by `scale`.
+#[inline(always)]
+fn reduce_singles<S: Simd, const SIZE: usize>(
+    simd: S,
+    bytes: &[u8],
+    scale: f64,
+    bits: impl Fn([u8; SIZE]) -> u32,
+) -> Stats {
+    let (mut min, mut max) = (f32x16::splat(simd, f32::INFINITY), f32x16::splat(simd, f32::NEG_INFINITY));
+    let [mut sum, mut squares] = [[f64x8::splat(simd, 0.0); 2]; 2];
+    for row in bytes.as_chunks::<SIZE>().0.as_chunks::<ROW>().0 {
+        let mut singles = [0.0; ROW];
+        for (single, item) in singles.iter_mut().zip(row) {
+            *single = f32::from_bits(bits(*item));
+        }
+        let singles = f32x16::from_slice(simd, &singles);
+        (min, max) = (min.min(singles), max.max(singles));
+        let (low, high) = singles.widen();
+        sum = [sum[0] + low, sum[1] + high];
+        squares = [low.mul_add(low, squares[0]), high.mul_add(high, squares[1])];
+    }
+    Stats {
+        count: bytes.len() / SIZE,
+        min: f64::from(min.reduce_min()) * scale,
+        max: f64::from(max.reduce_max()) * scale,
+        sum: (sum[0] + sum[1]).reduce_sum() * scale,
+        squares: (squares[0] + squares[1]).reduce_sum() * scale * scale,
+        ..Stats::EMPTY
+    }
 }
 
 #[inline(always)]
@@ -112,27 +164,23 @@ fn count(values: &[f64], matches: impl Fn(f64) -> bool) -> usize {
 }
 
 #[inline(always)]
-fn reduce<S: Simd, const SKIP_NON_FINITE: bool>(simd: S, values: &[f64]) -> Stats {
+fn reduce_finite<S: Simd>(simd: S, values: &[f64]) -> Stats {
     let [zero, high, low] = [0.0, f64::INFINITY, f64::NEG_INFINITY].map(
         #[inline(always)]
         |value| f64x8::splat(simd, value),
     );
     // Two sets of accumulators hide the latency of the additions.
     let [mut min, mut max, mut sum, mut squares] = [[high; 2], [low; 2], [zero; 2], [zero; 2]];
-    let (rows, rest) = values.as_chunks::<16>();
+    let (rows, rest) = values.as_chunks::<ROW>();
     for row in rows {
         for half in 0..2 {
             let value = f64x8::from_slice(simd, &row[8 * half..][..8]);
-            let [for_min, for_max, for_sum] = if SKIP_NON_FINITE {
-                let finite = value.is_finite();
-                [finite.select(value, high), finite.select(value, low), finite.select(value, zero)]
-            } else {
-                [value; 3]
-            };
-            min[half] = min[half].min(for_min);
-            max[half] = max[half].max(for_max);
-            sum[half] += for_sum;
-            squares[half] = for_sum.mul_add(for_sum, squares[half]);
+            let finite = value.is_finite();
+            min[half] = min[half].min(finite.select(value, high));
+            max[half] = max[half].max(finite.select(value, low));
+            let value = finite.select(value, zero);
+            sum[half] += value;
+            squares[half] = value.mul_add(value, squares[half]);
         }
     }
     let mut stats = Stats {
@@ -143,7 +191,7 @@ fn reduce<S: Simd, const SKIP_NON_FINITE: bool>(simd: S, values: &[f64]) -> Stat
         squares: (squares[0] + squares[1]).reduce_sum(),
         ..Stats::EMPTY
     };
-    for &value in rest.iter().filter(|value| !SKIP_NON_FINITE || value.is_finite()) {
+    for &value in rest.iter().filter(|value| value.is_finite()) {
         stats =
             stats.merge(Stats { min: value, max: value, sum: value, squares: value * value, ..Stats::EMPTY });
     }
@@ -153,6 +201,21 @@ fn reduce<S: Simd, const SKIP_NON_FINITE: bool>(simd: S, values: &[f64]) -> Stat
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_look_agrees_with_half_on_every_float16_code() {
+        for code in 0..=u16::MAX {
+            let value = half::f16::from_bits(code).to_f64_const();
+            let stats = of_bytes(Dtype::named("FLOAT16").unwrap(), bytemuck::cast_slice(&[code; ROW]));
+            if value.is_finite() {
+                assert_eq!(
+                    [stats.min, stats.sum, stats.squares],
+                    [value, 16.0 * value, 16.0 * value * value]
+                );
+            }
+            assert_eq!(stats.suspicious(), if value.abs() < 65504.0 { 0 } else { ROW }, "{code:#x}");
+        }
+    }
 
     #[test]
     fn bad_values_are_counted_in_any_lane_and_left_out_of_the_sums() {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::call::PyCallArgs;
-use pyo3::exceptions::PyOSError;
+use pyo3::exceptions::{PyOSError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -105,27 +105,26 @@ impl ExceptionDump {
     }
 }
 
+fn size(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    value.extract().map_err(|error: PyErr| {
+        let is_range = error.is_instance_of::<PyOverflowError>(value.py());
+        if is_range { ArgumentError::new_err(format!("{value} is out of range for a size")) } else { error }
+    })
+}
+
 /// Copies `block_count` blocks of `block_len` bytes, `src_stride` apart, into one uint8 array.
 #[pyfunction]
 #[pyo3(signature = (source, block_count, block_len, src_stride, *, offset=0, out=None))]
 fn gather<'py>(
     source: &Bound<'py, PyAny>,
-    block_count: i128,
-    block_len: i128,
-    src_stride: i128,
-    offset: i128,
+    #[pyo3(from_py_with = size)] block_count: usize,
+    #[pyo3(from_py_with = size)] block_len: usize,
+    #[pyo3(from_py_with = size)] src_stride: usize,
+    #[pyo3(from_py_with = size)] offset: usize,
     out: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<bytes::Array<'py>> {
     let py = source.py();
-    let unsigned = |name: &str, value: i128| {
-        usize::try_from(value).map_err(|_| ArgumentError::new_err(format!("{name} is out of range: {value}")))
-    };
-    let blocks = Blocks {
-        offset: unsigned("offset", offset)?,
-        count: unsigned("block_count", block_count)?,
-        len: unsigned("block_len", block_len)?,
-        stride: unsigned("src_stride", src_stride)?,
-    };
+    let blocks = Blocks { offset, count: block_count, len: block_len, stride: src_stride };
     let mut source = bytes::view(source)?;
     let size = blocks.gathered_size(source.len())?;
     let out = out.map_or_else(|| bytes::empty(py, size), bytes::view)?;
@@ -133,8 +132,13 @@ fn gather<'py>(
     if from < to + out.len() && to < from + source.len() {
         source = source.call_method0("copy")?.cast_into()?;
     }
-    let (input, mut output) = (source.try_readonly()?, bytes::writable(&out)?);
-    let (input, output) = (input.as_slice()?, output.as_slice_mut()?);
+    // SAFETY: `out` is a live array.
+    if unsafe { (*out.as_array_ptr()).fields.flags } & numpy::npyffi::NPY_ARRAY_WRITEABLE == 0 {
+        return Err(ArgumentError::new_err("out is read-only"));
+    }
+    // SAFETY: both arrays outlive the slices, and the copy above keeps them apart. As with numpy's own
+    // copies, other threads must leave them alone; rust-numpy's borrow flags cost more than a small gather.
+    let (input, output) = unsafe { (source.as_slice()?, out.as_slice_mut()?) };
     py.detach(|| crate::gather::gather(input, blocks, output))?;
     Ok(out.clone())
 }

@@ -4,6 +4,7 @@ mod batch;
 mod bytes;
 mod files;
 mod mc2;
+mod op_mapping;
 mod records;
 mod tensor_data;
 mod tensors;
@@ -34,6 +35,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     files::register(module)?;
     mc2::register(module)?;
+    op_mapping::register(module)?;
     records::register(module)?;
     tensor_data::register(module)?;
     tensors::register(module)

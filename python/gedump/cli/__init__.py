@@ -6,12 +6,16 @@ import click
 
 from gedump.cli.analyze import analyze
 from gedump.cli.common import Commands
+from gedump.cli.config import config
 from gedump.cli.convert import convert
+from gedump.cli.demo import demo
 from gedump.cli.show import show
 
 
 @click.group(
-    cls=Commands, commands=[analyze, convert, show], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=Commands,
+    commands=[analyze, config, convert, demo, show],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="gedump", prog_name="gedump")
 def main() -> None:

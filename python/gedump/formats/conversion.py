@@ -19,6 +19,7 @@ from gedump.formats.files import AnyPath, naming, write_file
 from gedump.formats.mapping import append_mapping
 from gedump.formats.mc2_packed import PackedDump
 from gedump.formats.mc2_window import WindowDump
+from gedump.formats.names import MAX_NAME_SIZE
 from gedump.formats.npy import npy_header
 from gedump.formats.opening import open as open_dump
 from gedump.formats.operator_dump import OperatorDump, executions, read_operator_dumps, whole_tensors
@@ -26,7 +27,6 @@ from gedump.formats.overflow_record import vendor_json
 from gedump.formats.statistics_csv import StatisticsDump
 from gedump.formats.tree import Dump, Problem, Progress, batches, find_dumps
 
-_MAX_NAME = 255
 _RAW_ROLES = {"buffer": "l1buffer", "workspace": "space"}
 _SLICE_MARKS = re.compile(r"_lxslice\d+(?=\.)|(?<=\.\d{16})\..*")
 _TARGETS = {name.lower(): name for name in ("origin", *_core.FORMATS)}
@@ -116,7 +116,7 @@ class _Converter:
         folder = self.folders[dump.folder]
         # A name from mapping.csv is untrusted.
         name = f"{dump.real_name}.{suffix}".replace("/", "_").replace("\\", "_").replace("\0", "_")
-        if len(os.fsencode(name)) >= _MAX_NAME:
+        if len(os.fsencode(name)) >= MAX_NAME_SIZE:
             digest = uuid.uuid3(uuid.NAMESPACE_DNS, name.encode(errors="replace").decode())
             alias = digest.hex + os.path.splitext(name)[1]
             append_mapping(folder, alias, name)

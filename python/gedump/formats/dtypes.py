@@ -1,4 +1,4 @@
-"""CANN's data types, by the names that follow `DT_`."""
+"""CANN's data types and formats, by the names that follow `DT_` and `FORMAT_`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class Dtype(msgspec.Struct, frozen=True):
     number: int
-    """In dump files. Graphs and host APIs use `ge_number`."""
+    """In dump files; graphs number them differently."""
     name: str
     bits: int
     """0 where the encoding is not established."""
@@ -26,38 +26,20 @@ class Dtype(msgspec.Struct, frozen=True):
     def is_float(self) -> bool:
         return any(part in self.name for part in ("FLOAT", "BF16", "DOUBLE", "COMPLEX"))
 
-    @property
-    def ge_number(self) -> int:
-        if self.name in _GE_FIRST:
-            return _GE_FIRST[self.name]
-        return self.number + 1 if self.number >= _GE_FIRST["UNDEFINED"] else self.number
-
     def numpy(self) -> np.dtype[Any]:
-        import ml_dtypes
-        import numpy as np
-
-        return np.dtype(getattr(ml_dtypes, self.in_memory, self.in_memory))
+        return _numpy_dtype(self.in_memory)
 
 
-# The two numberings agree from 13 to 27, and GE's is one higher after that.
-_GE_FIRST = {
-    "FLOAT": 0,
-    "FLOAT16": 1,
-    "INT8": 2,
-    "INT32": 3,
-    "UINT8": 4,
-    "INT16": 6,
-    "UINT16": 7,
-    "UINT32": 8,
-    "INT64": 9,
-    "UINT64": 10,
-    "DOUBLE": 11,
-    "BOOL": 12,
-    "UNDEFINED": 28,
-}
+@cache
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes
+    import numpy as np
+
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
 DTYPES = {dtype.name: dtype for dtype in msgspec.msgpack.decode(_core.DTYPES, type=list[Dtype])}
-BY_NUMBER = {dtype.number: dtype for dtype in DTYPES.values()}
-BY_GE_NUMBER = {dtype.ge_number: dtype for dtype in DTYPES.values()}
+_NAMES = {dtype.number: dtype.name for dtype in DTYPES.values()}
 # Several types share a numpy type; the first is the plain one.
 BY_NUMPY_NAME = {dtype.in_memory: dtype for dtype in reversed(DTYPES.values()) if dtype.bits}
 
@@ -66,3 +48,13 @@ BY_NUMPY_NAME = {dtype.in_memory: dtype for dtype in reversed(DTYPES.values()) i
 def dtype_named(name: str) -> Dtype:
     """A type that we have never heard of is raw bytes."""
     return DTYPES.get(name) or Dtype(0, name, 0, "uint8", "uint8")
+
+
+def dtype_name(number: int) -> str:
+    return _NAMES.get(number) or f"UNKNOWN_{number}"
+
+
+def format_name(packed: int) -> str:
+    """The higher bits may hold a sub-format."""
+    number = packed & 0xFF
+    return _core.FORMATS[number] if number < len(_core.FORMATS) else f"UNKNOWN_{number}"

@@ -49,3 +49,11 @@ def write_file(path: AnyPath, *parts: Any, is_dump: bool = False) -> None:
     """The file appears whole or not at all. A dump never replaces another file."""
     with naming(path):
         _core.write_file(path, parts, is_dump=is_dump)
+
+
+def make_private_folder(path: str) -> None:
+    """With every new level readable by its owner alone, as CANN makes them."""
+    if not os.path.isdir(path):
+        make_private_folder(os.path.dirname(os.path.abspath(path)))
+        with naming(path):
+            os.makedirs(path, 0o700, exist_ok=True)

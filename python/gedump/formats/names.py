@@ -17,6 +17,7 @@ OVERFLOW_TYPE = "Opdebug"
 OVERFLOW_NAME = "Node_OpDebug"
 EXCEPTION_FOLDER = os.path.join("extra-info", "data-dump")
 NO_ID = 65535
+MAX_NAME_SIZE = 255
 
 _DEBUG_SIBLINGS = ("args_info_", "tiling_data_", "comm_context_", "workspace_seg", "peermem_")
 _MC2 = re.compile(MC2_PREFIX + r"([^.]+)\.(\d+)\.(\d+)\.(\d{17})(\..+\.bin)?", re.ASCII)
@@ -37,7 +38,7 @@ _EXCEPTION_NAMES = [
     )
 ]
 _CORE_FILE = re.compile(r".+\.\d{17}\.core", re.ASCII)
-_ESCAPES = str.maketrans(" ./\\", "____")
+_ESCAPES = str.maketrans(" ./\\\0", "_____")
 
 
 class Name(msgspec.Struct, frozen=True, gc=False):

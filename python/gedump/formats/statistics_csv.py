@@ -36,6 +36,15 @@ _COLUMNS = {
 _FIELDS = {column.lower(): field for field, column in _COLUMNS.items()}
 _DESCRIBING = list(_COLUMNS)[:6]
 _DEFAULT_FIELDS = list(_COLUMNS)[:-1]
+_CHOICES = {
+    "Max": "max",
+    "Min": "min",
+    "Avg": "mean",
+    "Nan": "nan",
+    "Negative Inf": "neg_inf",
+    "Positive Inf": "pos_inf",
+    "L2norm": "l2_norm",
+}
 _FLOATS = ("max", "min", "mean", "l2_norm")
 
 
@@ -125,9 +134,9 @@ def _integer(cell: str) -> int:
 
 
 def statistics_text(rows: Sequence[Row], chosen: Sequence[str] = ()) -> str:
-    """`chosen` names fields of `Row`. Any choice but the default one puts the count first."""
-    figures = [field for field in _COLUMNS if field in chosen]
-    is_default = not figures or set(figures) == set(_DEFAULT_FIELDS) - {*_DESCRIBING, "count"}
+    """`chosen` is a config's `dump_stats`. Any choice but the default one puts the count first."""
+    figures = [field for name, field in _CHOICES.items() if name in chosen]
+    is_default = not figures or figures == list(_CHOICES.values())[:-1]
     fields = _DEFAULT_FIELDS if is_default else [*_DESCRIBING, "count", *figures]
 
     def cell(row: Row, field: str) -> str:

@@ -37,7 +37,8 @@ def incident_section(findings: Findings, index: int) -> Section:
     is_dated = len(findings.incidents) > 1 and incident.time
     headline = incident_headline(incident) + (f" at {incident.time}" if is_dated else "")
     reports = [report for report in findings.exceptions if report.incident == index]
-    return headline, incident_rows(incident) + _incident_exception_rows(incident, reports)
+    *rows, last = incident_rows(incident)
+    return headline, [*rows, *_incident_exception_rows(incident, reports), last]
 
 
 def _incident_exception_rows(incident: Incident, reports: list[ExceptionReport]) -> Rows:

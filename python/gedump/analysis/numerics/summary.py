@@ -15,24 +15,10 @@ from gedump.formats.operator_dump import read_operator_dumps
 from gedump.formats.overflow_record import OverflowRecord
 from gedump.formats.slices import Slice, slice_of
 from gedump.formats.statistics_csv import Row, StatisticsDump
+from gedump.formats.stats import Stats
 from gedump.formats.tree import Dump, Problem
 
 FLOAT16_MAX = 65504.0
-
-
-class Stats(msgspec.Struct, gc=False, array_like=True):
-    """Extremes and sums cover the finite values. They are NaN where a statistics file lacks them."""
-
-    count: int
-    min: float
-    max: float
-    sum: float
-    squares: float
-    nan: int
-    pos_inf: int
-    neg_inf: int
-    at_highest: int
-    at_lowest: int
 
 
 class Scanned(msgspec.Struct, gc=False, array_like=True):

@@ -1,0 +1,43 @@
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import gedump
+from harness import GEDUMP, Work, at_most, best, command
+from synth.windows import write_stuck_job
+
+
+def _repeated(work: Work, count: int) -> None:
+    for _ in range(count):
+        work()
+
+
+def bench_gather(_: Path) -> None:
+    for label, size, repeats in (("256 KB", 256 << 10, 200), ("256 MB", 256 << 20, 1)):
+        source = np.random.default_rng(0).integers(0, 256, 2 * size, np.uint8)
+        out = np.empty(size, np.uint8)
+        for length in (8, 16, 64, 512, 4096):
+            count, stride = size // length, 2 * length
+            views = [
+                np.ndarray((count, length // 8), "u8", source, strides=(stride, 8)),
+                np.ndarray((count,), f"V{length}", source, strides=(stride,)),
+            ]
+            works = [partial(gedump.gather, source, count, length, stride, out=out)]
+            works += [partial(np.copyto, out.view(view.dtype).reshape(view.shape), view) for view in views]
+            ours, *theirs = best(*(partial(_repeated, work, repeats) for work in works), runs=9)
+            times = ours / repeats, min(theirs) / repeats
+            at_most(f"`gather`, {label} in blocks of {length}", "numpy", times, 1.1)
+
+
+def bench_windows(folder: Path) -> None:
+    for world in (384, 8):
+        write_stuck_job(folder / str(world), world, culprit=5, cores=48)
+    times = best(*(command(GEDUMP, "analyze", folder / world, status=[1]) for world in ("384", "8")), runs=9)
+    at_most("`analyze`, 384 raw windows", "8 windows", times, 3)
+
+
+def bench_startup(_: Path) -> None:
+    times = best(command(GEDUMP, "--help"), command(sys.executable, "-c", "import numpy"), runs=15)
+    at_most("`--help`", "`import numpy`", times, 1.5)

@@ -1,0 +1,24 @@
+from __future__ import annotations
+
+import click
+
+from gedump.cli.common import warn
+
+
+@click.command()
+@click.argument("file")
+def config(file: str) -> None:
+    """Say what a dump config will do, or why CANN would refuse it.
+
+    \b
+      gedump config acl.json
+    """
+    from gedump.config.dump_config import DumpConfig, read_document
+    from gedump.config.review import describe, warnings
+    from gedump.report.terminal import sections_text
+
+    with read_document(file) as document:
+        loaded = DumpConfig.from_dict(document, check_paths=False)
+    click.echo(sections_text([("", describe(loaded))]))
+    for warning in warnings(document, loaded):
+        warn(f"warning: {warning}")

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+import click
+
+import gedump
+
+
+@click.command()
+@click.argument("folder", required=False, metavar="[DIR]")
+def demo(folder: str | None) -> None:
+    """Record a hang and an overflow, then analyse them.
+
+    \b
+      gedump demo
+      gedump demo keep-here/
+
+    The dumps stay in DIR, or in a new temporary folder.
+    """
+    import shlex
+    import tempfile
+
+    from gedump.demo import record_hang, record_overflow
+    from gedump.report.analysis_text import analysis_text
+    from gedump.report.terminal import printable
+
+    folder = folder or tempfile.mkdtemp(prefix="gedump-demo-")
+    reports = [
+        f"$ gedump analyze {printable(shlex.quote(dumps))}\n\n{analysis_text(gedump.analyze(dumps))}"
+        for dumps in (record_hang(folder), record_overflow(folder))
+    ]
+    click.echo("\n\n".join(reports))

@@ -1,0 +1,1 @@
+"""`acl.json` and the environment."""

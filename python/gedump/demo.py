@@ -1,0 +1,140 @@
+"""Two small jobs with planted faults, recorded through the whole stack."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gedump._core import ExceptionDump
+from gedump.config.dump_config import DumpConfig
+from gedump.errors import DeviceError
+from gedump.formats.files import naming
+from gedump.formats.mc2_kernels import ARCH35, SYNC_AREA_SIZE
+from gedump.frontends.model import load_model
+from gedump.manager.facade import ModelDumpManager
+from gedump.runtime.host import HostRuntime
+from gedump.runtime.records import ModelDumpInfo, Om2TaskInfo
+
+_RANKS, _CORES = 8, 24
+_STUCK_RANK, _STUCK_CORE = 5, 18
+_WAVES = 3
+_STAGE = {name: number for number, name in enumerate(ARCH35.stages)}
+# A rank's window: the dump region, then the sync area, then the rest. Sync words are 64 bytes apart.
+_SYNC = SYNC_AREA_SIZE
+_CORE_COUNTS = _SYNC + 49152
+_RANK_ID = 2 * SYNC_AREA_SIZE
+_WAVE_COUNTERS = _RANK_ID + 64
+_WINDOW_SIZE = _WAVE_COUNTERS + 64 * _CORES
+
+
+def _new_folder(parent: str, name: str) -> str:
+    """An earlier demo's files stay, and stay apart."""
+    with naming(parent):
+        os.makedirs(parent, exist_ok=True)
+        for number in itertools.count(1):
+            with suppress(FileExistsError):
+                os.mkdir(folder := os.path.join(parent, name if number == 1 else f"{name}-{number}"))
+                break
+    return folder
+
+
+class _HungJob:
+    """MegaMoe on eight devices. One core stops in its third wave, so its rank misses the output sync."""
+
+    def __init__(self, folder: str) -> None:
+        settings = {"dump_scene": "aic_err_norm_dump", "dump_path": folder}
+        self.config = DumpConfig.from_dict({"dump": settings}, environ={})
+        self.runtime = HostRuntime()
+        self.windows = [self.runtime.tensor(np.zeros(_WINDOW_SIZE, np.uint8)) for _ in range(_RANKS)]
+        self.everyone = threading.Barrier(_RANKS, timeout=30)
+
+    def put(self, rank: int, offset: int, value: int) -> None:
+        self.runtime.write(self.windows[rank].device_address + offset, struct.pack("<I", value))
+
+    def signal(self, rank: int, sync_number: int) -> None:
+        for peer in range(_RANKS):
+            self.put(peer, _SYNC + 64 * rank, sync_number)
+
+    def kernel(self, rank: int) -> None:
+        window, base = self.runtime.array(self.windows[rank]), self.windows[rank].device_address
+        cores = [ExceptionDump(len(_STAGE), _CORES, core=core) for core in range(_CORES)]
+        tiling = struct.pack("<10I", 2, 16, 64, 128, _RANKS, 3, 256, 2, _CORES // 2, _CORES)
+        for core in cores:
+            core.init(window, tiling)
+        self.put(rank, _RANK_ID, rank)
+        cores[0].dump(base + _RANK_ID, 4)
+        cores[0].dump(base + _SYNC, SYNC_AREA_SIZE)
+        cores[0].dump(base + _RANK_ID, 64)
+        cores[0].dump(base + _WAVE_COUNTERS, _CORES, 16, 64)
+
+        def enter(*stages: str) -> None:
+            for stage, (number, core) in itertools.product(stages, enumerate(cores)):
+                core.update_stage(_STAGE[stage], 1000 + 20_000 * _STAGE[stage] + 300 * number)
+
+        enter("INIT", "INPUT_PREPARE", "SHARED_EXPERT_GMM1", "CROSS_RANK_SYNC_INPUT")
+        self.signal(rank, 1)
+        self.everyone.wait()
+        enter("MOE_GMM1_ACTIVATION")
+        for number in range(_CORES):
+            self.put(rank, _CORE_COUNTS + 64 * number, 1)
+            self.put(
+                rank, _WAVE_COUNTERS + 64 * number, _WAVES - ((rank, number) == (_STUCK_RANK, _STUCK_CORE))
+            )
+        if rank != _STUCK_RANK:
+            enter("MOE_GMM2_COMBINE", "SHARED_EXPERT_GMM2", "CROSS_RANK_SYNC_OUTPUT")
+            self.signal(rank, 2)
+        self.everyone.wait()
+        raise TimeoutError("the kernel did not finish")
+
+    def run_rank(self, rank: int) -> None:
+        self.runtime.set_device(rank)
+        task = Om2TaskInfo(
+            op_name="layers.0.moe",
+            op_type="MegaMoe",
+            task_id=7,
+            stream_id=2,
+            block_dim=_CORES,
+            inputs=[self.runtime.tensor(np.ones((16, 64), np.float16))],
+            mc2_region_addr=self.windows[rank].device_address,
+        )
+        with ModelDumpManager(1, config=self.config, runtime=self.runtime) as manager:
+            load_model(manager, ModelDumpInfo(1, "moe", device_id=rank), [task])
+            with suppress(DeviceError):
+                self.runtime.launch(lambda _: self.kernel(rank), task)
+
+
+def record_hang(parent: str) -> str:
+    folder = _new_folder(parent, "hang")
+    with ThreadPoolExecutor(_RANKS) as threads:
+        list(threads.map(_HungJob(folder).run_rank, range(_RANKS)))
+    return folder
+
+
+def record_overflow(parent: str) -> str:
+    """An RMS norm in float16. One large activation overflows its square, and the result is silent zeros."""
+    folder, runtime = _new_folder(parent, "overflow"), HostRuntime()
+    config = DumpConfig.from_dict({"dump": {"dump_path": folder, "dump_debug": "on"}}, environ={})
+    activations = np.random.default_rng(0).normal(size=(4, 64)).astype(np.float16)
+    activations[2, 7] = 300
+    x, squares, y = (runtime.tensor(activations) for _ in range(3))
+
+    def normalize(x: NDArray[Any], squares: NDArray[Any], y: NDArray[Any]) -> None:
+        y[:] = x / np.sqrt(squares.mean(axis=-1, keepdims=True))
+
+    tasks = [
+        Om2TaskInfo("norm/square", "Square", task_id=1, inputs=[x], outputs=[squares]),
+        Om2TaskInfo("norm/scale", "RealDiv", task_id=2, inputs=[x, squares], outputs=[y]),
+    ]
+    with ModelDumpManager(1, config=config, runtime=runtime) as manager:
+        load_model(manager, ModelDumpInfo(1, "tinynet", rt_model_handle=1), tasks)
+        runtime.launch(np.square, tasks[0])
+        runtime.launch(normalize, tasks[1])
+    return folder

@@ -1,0 +1,1 @@
+"""What drives the manager on behalf of a model."""

@@ -1,0 +1,1 @@
+"""`ModelDumpManager` and the four parts behind it."""

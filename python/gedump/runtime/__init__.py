@@ -1,0 +1,1 @@
+"""Devices: the interface to one, its two implementations, and the record of launches."""
