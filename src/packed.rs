@@ -37,7 +37,7 @@ pub fn parse(head: &[u8], file_size: u64) -> Result<Packed> {
     let cores = header.num_blocks as usize;
     let mut readings = Vec::new();
     for reading in (op_type + 1..=MAX_EXEC_SLOTS).filter_map(|exec_slots| packed(exec_slots).ok()) {
-        if fits(&reading) && reading.sound_records() == cores {
+        if fits(&reading) && reading.sound_records() + reading.blank_records() == cores {
             return Ok(reading);
         }
         readings.push(reading);
@@ -97,6 +97,14 @@ impl Packed {
         };
         self.records.iter().filter(is_sound).count()
     }
+
+    /// Records of cores that never stamped a stage.
+    fn blank_records(&self) -> usize {
+        let is_blank = |record: &&BlockStage| {
+            record.current_stage == 0 && record.stage_cycle.iter().all(|&cycle| cycle == 0)
+        };
+        self.records.iter().filter(is_blank).count()
+    }
 }
 
 #[cfg(test)]
@@ -110,6 +118,27 @@ mod tests {
             Header { header_magic: MAGIC, stage_num: 3, num_blocks: 4, exec_times, ..Header::default() };
         let record = BlockStage { current_stage: 2, stage_cycle: vec![0, 100, 200] };
         [header.to_bytes(), record.to_bytes().repeat(4)].concat()
+    }
+
+    #[test]
+    fn cores_that_never_stamped_do_not_shift_the_reading() {
+        for exec_slots in [1, 2] {
+            let exec_times = vec![3; exec_slots];
+            let header = Header {
+                header_magic: MAGIC,
+                stage_num: 1,
+                num_blocks: 2,
+                dump_count: 1,
+                exec_times,
+                ..Header::default()
+            };
+            let record = BlockStage { current_stage: 0, stage_cycle: vec![0] };
+            let entry = DumpParams { dump_addr: 0, block_count: 1, block_len: 8, src_stride: 8 };
+            let whole =
+                [header.to_bytes(), record.to_bytes().repeat(2), entry.to_bytes(), vec![0; 8]].concat();
+            let packed = parse(&whole, whole.len() as u64).unwrap();
+            assert_eq!((packed.header.exec_times.len(), packed.entries), (exec_slots, vec![entry]));
+        }
     }
 
     #[test]

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gedump._core import BlockStage, DumpParams, ExceptionDump, Header, collect, gather
+    from gedump.analysis.comparison.pipeline import compare
     from gedump.analysis.pipeline import analyze
     from gedump.config.dump_config import DumpConfig
     from gedump.errors import ConfigError, DeviceError, GedumpError, Status, StatusError
     from gedump.formats.conversion import convert
     from gedump.formats.opening import open
+    from gedump.frontends.onnx_capture import capture
     from gedump.manager.facade import ModelDumpManager
     from gedump.manager.profiling import ProfilingRecord
     from gedump.runtime.acl import AclRuntime
@@ -69,7 +71,9 @@ __all__ = [
     "TensorData",
     "TensorOperation",
     "analyze",
+    "capture",
     "collect",
+    "compare",
     "convert",
     "gather",
     "open",
@@ -78,11 +82,13 @@ __all__ = [
 # Loaded on first use, so that a command pays only for what it needs.
 _HOMES = {
     "_core": "BlockStage DumpParams ExceptionDump Header collect gather __version__",
+    "analysis.comparison.pipeline": "compare",
     "analysis.pipeline": "analyze",
     "config.dump_config": "DumpConfig",
     "errors": "ConfigError DeviceError GedumpError Status StatusError",
     "formats.conversion": "convert",
     "formats.opening": "open",
+    "frontends.onnx_capture": "capture",
     "manager.facade": "ModelDumpManager",
     "manager.profiling": "ProfilingRecord",
     "runtime.acl": "AclRuntime",

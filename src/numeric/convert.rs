@@ -16,7 +16,7 @@ use crate::error::Result;
 const SLAB: usize = 1 << 18;
 
 /// Fills `out` with the result's elements from `start` on. It leaves padding as it is.
-fn rearrange_slab(stored: &[u8], item_size: usize, plan: &Plan, start: usize, out: &mut [u8]) {
+pub fn rearrange_slab(stored: &[u8], item_size: usize, plan: &Plan, start: usize, out: &mut [u8]) {
     for block in clip_dst(&plan.blocks, &(start..start + out.len() / item_size)) {
         block.copy(item_size, stored, out);
     }

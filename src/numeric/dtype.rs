@@ -155,6 +155,10 @@ impl Dtype {
         }
     }
 
+    pub fn is_float(&self) -> bool {
+        matches!(self.scalar, Scalar::F16 | Scalar::Bf16 | Scalar::F32 | Scalar::F64 | Scalar::Small(_))
+    }
+
     pub fn is_float16(&self) -> bool {
         matches!(self.scalar, Scalar::F16)
     }

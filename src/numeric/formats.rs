@@ -33,7 +33,12 @@ pub fn format_number(name: &str) -> Result<i32> {
     known.or_else(unknown).ok_or_else(|| Error::Argument(format!("unknown format {name}")))
 }
 
-fn is_order(format: &str) -> bool {
+/// Whether the format has tiles, which may hold padding.
+pub fn is_tiled(format: &str) -> bool {
+    format.contains("C0") || format.contains("FRACTAL")
+}
+
+pub fn is_order(format: &str) -> bool {
     ORDERS_4D.contains(&format) || ORDERS_5D.contains(&format) || ["CHWN", "DHWNC"].contains(&format)
 }
 
@@ -112,9 +117,8 @@ impl Layout {
         product(&self.shape)
     }
 
-    /// Whether the format has tiles, which may hold padding.
     pub fn is_tiled(&self) -> bool {
-        self.format.contains("C0") || self.format.contains("FRACTAL")
+        is_tiled(&self.format)
     }
 
     fn order(&self) -> Option<&str> {

@@ -2,10 +2,13 @@
 
 pub mod blocks;
 pub mod convert;
+pub mod distance;
 pub mod dtype;
 pub mod formats;
 pub mod index_maps;
 pub mod mask;
+pub mod pairs;
 pub mod small_floats;
 pub mod source;
 pub mod stats;
+pub mod sums;

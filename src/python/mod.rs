@@ -2,6 +2,7 @@
 
 mod batch;
 mod bytes;
+mod compare;
 mod files;
 mod mc2;
 mod op_mapping;
@@ -33,6 +34,7 @@ impl From<Error> for PyErr {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    compare::register(module)?;
     files::register(module)?;
     mc2::register(module)?;
     op_mapping::register(module)?;

@@ -5,7 +5,9 @@ from __future__ import annotations
 import click
 
 from gedump.cli.analyze import analyze
+from gedump.cli.capture import capture
 from gedump.cli.common import Commands
+from gedump.cli.compare import compare
 from gedump.cli.config import config
 from gedump.cli.convert import convert
 from gedump.cli.demo import demo
@@ -14,7 +16,7 @@ from gedump.cli.show import show
 
 @click.group(
     cls=Commands,
-    commands=[analyze, config, convert, demo, show],
+    commands=[analyze, capture, compare, config, convert, demo, show],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="gedump", prog_name="gedump")

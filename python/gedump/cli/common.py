@@ -24,6 +24,22 @@ _PIPE_CLOSED = 141
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
+class _OutputFile(click.Path):
+    """Checked before the work begins, which may take long."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not os.path.isdir(folder := os.path.dirname(value) or "."):
+            self.fail(f"there is no folder {folder!r}", param, ctx)
+        # The new file takes the old one's place, which a device or a link must keep.
+        if os.path.exists(value) and not os.path.isfile(value):
+            self.fail(f"{value!r} is not a regular file", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+output_file = _OutputFile(dir_okay=False, writable=True, resolve_path=True)
+html_option = click.option("--html", "html_file", type=output_file, help="Write a page that opens offline.")
+
+
 class Commands(click.Group):
     """Keeps exit status 1 for findings, which click would also use for errors and Ctrl-C."""
 
@@ -41,6 +57,12 @@ class Commands(click.Group):
             ctx.exit(CANNOT_TELL)
         except KeyboardInterrupt:
             ctx.exit(_INTERRUPTED)
+
+
+def save(path: str, text: str) -> None:
+    from gedump.formats.files import write_file
+
+    write_file(path, text.encode(errors="backslashreplace"))
 
 
 def warn(message: str) -> None:

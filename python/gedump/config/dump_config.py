@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from gedump.config.environment import Environment
@@ -27,6 +28,10 @@ def read_document(path: str | os.PathLike[str]) -> Iterator[object]:
         raise ConfigError(f"{os.fspath(path)}: {cause(error)}") from None
 
 
+def _stamp(moment: datetime) -> str:
+    return f"{moment:%Y%m%d%H%M%S}"
+
+
 @dataclass(frozen=True, repr=False)
 class DumpConfig:
     """Immutable. `DumpConfig()` switches nothing on; `load` and `from_dict` make the others."""
@@ -36,7 +41,7 @@ class DumpConfig:
     _exception_scene: str | None = None
     _exception_path: str = "."
     _scene_variable: str | None = None
-    _started: str = field(default_factory=lambda: f"{datetime.now():%Y%m%d%H%M%S}", compare=False)
+    _started: str = field(default_factory=lambda: _stamp(datetime.now()), compare=False)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, check_paths: bool = True) -> DumpConfig:
@@ -103,6 +108,12 @@ class DumpConfig:
     def _run_path(self) -> str:
         """The folder of this run's data and overflow dumps, with a trailing slash."""
         return f"{self._settings.dump_path.removesuffix('/')}/{self._started}/"
+
+    def _for_new_run(self) -> DumpConfig:
+        """With a run folder that no earlier run has, even one of the same second."""
+        moments = (datetime.now() + timedelta(seconds=seconds) for seconds in itertools.count())
+        configs = (replace(self, _started=_stamp(moment)) for moment in moments)
+        return next(config for config in configs if not os.path.lexists(config._run_path))
 
     def __repr__(self) -> str:
         modes = [mode for mode in ("data", "overflow", "exception") if getattr(self, f"{mode}_enabled")]

@@ -1,0 +1,105 @@
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from typing import Any
+
+import click
+
+import gedump
+from gedump.cli.common import progress_bar, warn
+
+_MAX_NOTICES = 20
+
+
+def _shapes(items: tuple[str, ...]) -> dict[str, list[int]]:
+    shapes = {}
+    for item in items:
+        if not (match := re.fullmatch(r"(.+)[=:]\s*[(\[]?([0-9x, ]*)[)\]]?", item)):
+            raise click.BadParameter(f"{item!r} is not like input_ids=1,128", param_hint="--shape")
+        shapes[match[1]] = [int(size) for size in re.findall("[0-9]+", match[2])]
+    return shapes
+
+
+def _inputs(items: tuple[str, ...]) -> list[dict[str, Any]]:
+    """The inputs of each step. An input that is given once serves every step."""
+    from gedump.frontends.onnx_inputs import load_arrays
+
+    values: dict[str, list[Any]] = defaultdict(list)
+    for item in items:
+        name, _, path = item.partition("=")
+        if path and not os.path.isfile(item):
+            # The shell expands no ~ after an equals sign.
+            values[name].append(os.path.expanduser(path))
+        elif isinstance(arrays := load_arrays(item), dict):
+            for name, array in arrays.items():
+                values[name].append(array)
+        else:
+            raise click.BadParameter(f"say which input {item!r} is: NAME={item}", param_hint="--input")
+    steps = max(map(len, values.values()), default=0)
+    if short := [name for name, given in values.items() if len(given) not in (1, steps)]:
+        raise click.BadParameter(
+            f"give {short[0]} once, or once for each of {steps} steps", param_hint="--input"
+        )
+    return [{name: given[step % len(given)] for name, given in values.items()} for step in range(steps)]
+
+
+@click.command()
+@click.argument("model", metavar="MODEL.onnx")
+@click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="NAME=F.npy|F.npz",
+    help="An input, or a file of them. Repeat it for further steps. Without any, inputs are random.",
+)
+@click.option("-o", "--output", metavar="DIR", help="Dump every node's outputs here.")
+@click.option("--config", metavar="FILE", help="Dump what this acl.json asks for.")
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=1,128",
+    help="A random input's shape, or an axis's size.",
+)
+@click.option("--seed", default=0, show_default=True, help="For random inputs.")
+@click.option("--steps", type=int, help="How many times to run the model.")
+@click.option("--model-name", metavar="NAME", help="The name that the config and the dump's folder use.")
+def capture(
+    model: str,
+    inputs: tuple[str, ...],
+    output: str | None,
+    config: str | None,
+    shapes: tuple[str, ...],
+    seed: int,
+    steps: int | None,
+    model_name: str | None,
+) -> None:
+    """Run an ONNX model on the CPU, and dump it as an NPU would.
+
+    \b
+      gedump capture model.onnx --input x=x.npy -o cpu/
+      gedump capture model.onnx --shape x=1,3,224,224 --config acl.json
+    """
+    from gedump.analysis.wording import abridged, counted
+    from gedump.report.terminal import printable
+
+    if (output is None) == (config is None):
+        raise click.UsageError("give either -o DIR or --config FILE")
+    with progress_bar("Dumping") as progress:
+        result = gedump.capture(
+            model,
+            _inputs(inputs),
+            output=output,
+            config=config,
+            shapes=_shapes(shapes),
+            seed=seed,
+            steps=steps,
+            model_name=model_name,
+            progress=progress,
+        )
+    for notice in abridged(result.notices, _MAX_NOTICES):
+        warn(notice)
+    written = f"{counted(len(result.files), 'file')} to {result.folder}" if result.files else "no files"
+    click.echo(printable(f"Ran {counted(len(result.steps), 'step')} and wrote {written}"))

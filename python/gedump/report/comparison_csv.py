@@ -1,0 +1,94 @@
+"""A comparison in the columns of msaccucmp's result file."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+
+from gedump.analysis.comparison.results import ComparedTensor, Comparison, Moments, Operand, Unmatched
+from gedump.formats.dtypes import dtype_named
+from gedump.report.terminal import printable
+
+_METRICS = (
+    "cosine_similarity",
+    "max_absolute_error",
+    "accumulated_relative_error",
+    "relative_euclidean_distance",
+    "kullback_leibler_divergence",
+    "standard_deviation",
+    "mean_absolute_error",
+    "root_mean_square_error",
+    "max_relative_error",
+    "mean_relative_error",
+)
+# What a spreadsheet would take for a formula, a number or a date.
+_NOT_TEXT = re.compile(r"\s*[=+\-@'].*|[\d\s.,:/%eE+-]*\d[\d\s.,:/%eE+-]*")
+# Spreadsheets in some locales split at semicolons, whatever the quotes.
+_FORMULA_AFTER_SEMICOLON = re.compile(r"(?<=;)(?=\s*[=+\-@\"])")
+
+
+def _text(name: str) -> str:
+    name = _FORMULA_AFTER_SEMICOLON.sub("'", printable(name))
+    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
+
+
+def _figure(value: float | Moments | None) -> str:
+    if not isinstance(value, Moments):
+        return "NaN" if value is None else f"{value:.6f}"
+    figures = value.mine_mean, value.mine_std, value.golden_mean, value.golden_std
+    cells = ("nan" if item is None else f"{item if abs(item) >= 0.001 else 0:.3f}" for item in figures)
+    return "({};{}),({};{})".format(*cells)
+
+
+def _operand(operand: Operand | None, has_addresses: bool) -> list[str]:
+    name = _text(operand.op_name) if operand else "*"
+    dtype = "NaN"
+    if operand and operand.dtype:
+        known = dtype_named(operand.dtype)
+        dtype = known.in_memory if known.bits and known.in_memory != "float32" else operand.dtype.lower()
+        dtype = "float32" if operand.dtype == "FLOAT" else dtype
+    return [name, dtype, *[str((operand and operand.address) or "NaN")] * has_addresses]
+
+
+def comparison_csv(comparison: Comparison) -> str:
+    items: list[ComparedTensor | Unmatched] = [*comparison.tensors, *comparison.unmatched]
+    operands = [item.mine for item in items], [item.golden for item in items]
+    has_addresses = [not any(item and item.file.endswith(".npy") for item in side) for side in operands]
+    header = ["Index", "OpType"]
+    for name, has_address in zip(("NPUDump", "GroundTruth"), has_addresses, strict=True):
+        header += [name, "DataType", *["Address"] * has_address]
+    header += [
+        "TensorIndex",
+        "Shape",
+        *(name.title().replace("_", "") for name in _METRICS),
+        "CompareFailReason",
+    ]
+
+    def operator(item: ComparedTensor | Unmatched) -> tuple[bool, str, int, int, int]:
+        return item.mine is None, item.host, item.device or 0, item.step or 0, item.position
+
+    indexes = {key: index for index, key in enumerate(sorted(set(map(operator, items))))}
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    for item in sorted(items, key=operator):
+        shown = item.mine or item.golden
+        shape = "NaN" if not shown or shown.shape is None else f"[{','.join(map(str, shown.shape))}]"
+        if isinstance(item, Unmatched):
+            reason = item.reason
+        else:
+            reason = f"NaN or Inf on one side only: {item.one_sided} values left out" * bool(item.one_sided)
+        writer.writerow(
+            [
+                indexes[operator(item)],
+                _text(item.op_type or "NaN"),
+                *_operand(item.mine, has_addresses[0]),
+                *_operand(item.golden, has_addresses[1]),
+                _text(f"{item.op_name}:{item.role}:{item.index}") if item.role else "NaN",
+                shape,
+                *(_figure(getattr(item, name, None)) for name in _METRICS),
+                reason,
+            ]
+        )
+    return text.getvalue()

@@ -1,0 +1,103 @@
+"""The result of `gedump compare` in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gedump.analysis.comparison.results import ComparedTensor, Comparison, Divergence, Unmatched
+from gedump.analysis.wording import abridged, counted
+from gedump.report.numerics_text import number
+from gedump.report.terminal import Rows, Section, problem_row, sections_text, show_command, table
+
+_EXAMPLES = 3
+_OTHER_METRICS = (
+    "accumulated_relative_error",
+    "kullback_leibler_divergence",
+    "mean_absolute_error",
+    "root_mean_square_error",
+    "max_relative_error",
+    "mean_relative_error",
+)
+
+
+def comparison_text(comparison: Comparison) -> str:
+    return sections_text(comparison_sections(comparison))
+
+
+def comparison_sections(comparison: Comparison) -> list[Section]:
+    tensors, first = comparison.tensors, comparison.first_divergence
+    closing: Rows = [
+        ("Skipped", _skipped(comparison.unmatched)),
+        ("Note", comparison.notes),
+        problem_row(comparison.problems),
+    ]
+    if first:
+        levels = {"host": first.host or None, "device": first.device, "step": first.step}
+        levels["execution"] = first.execution or None
+        where = "".join(f", {level} {value}" for level, value in levels.items() if value is not None)
+        rows = _divergence_rows(comparison, first)
+        return [(f"The runs part at {_operator(first)}{where}", rows), ("", closing)]
+    if not tensors:
+        return [("Nothing was compared", closing)]
+    headline = f"No divergence in {counted(len(tensors), 'tensor')}"
+    if comparison.unmatched or comparison.problems:
+        headline += ", but not everything could be compared"
+    furthest = sorted(tensors, key=lambda tensor: -tensor._severity)[:_EXAMPLES]
+    rows = [("Furthest", _table(furthest)), ("Metrics", _other_metrics(furthest[0]))]
+    return [(headline, rows + closing)]
+
+
+def _operator(tensor: ComparedTensor) -> str:
+    return tensor.op_name + (f" ({tensor.op_type})" if tensor.op_type else "")
+
+
+def _divergence_rows(comparison: Comparison, first: Divergence) -> Rows:
+    answer = _operator(first)
+    if first.golden.op_name != first.op_name:
+        answer += f", against {first.golden.op_name}"
+    if first.inputs_agreed is False:
+        answer = f"unknown: the values differed before {answer} ran"
+    diverging = sum(tensor.diverges for tensor in comparison.tensors)
+    file = first.mine.file
+    return [
+        ("Culprit", [answer]),
+        ("Why", first.evidence),
+        ("Metrics", _other_metrics(first)),
+        ("Extent", [f"{diverging:,} of {counted(len(comparison.tensors), 'tensor')} diverge"]),
+        ("Worst", _table(comparison.worst_after)),
+        ("Next", [] if file.endswith(".npy") else [show_command(file)]),
+    ]
+
+
+def _table(tensors: Sequence[ComparedTensor]) -> list[str]:
+    def cells(tensor: ComparedTensor) -> list[str]:
+        figures = tensor.cosine_similarity, tensor.relative_euclidean_distance, tensor.max_absolute_error
+        remark = f"{tensor.one_sided:,} NaN or Inf" if tensor.one_sided else ""
+        return [tensor.op_name, f"{tensor.role} {tensor.index}", *map(number, figures), remark]
+
+    return table([["", "", "cosine", "distance", "max error", ""], *map(cells, tensors)]) if tensors else []
+
+
+def _other_metrics(tensor: ComparedTensor) -> list[str]:
+    if not (moments := tensor.standard_deviation):
+        return []
+    rows = [[name.replace("_", " "), number(getattr(tensor, name))] for name in _OTHER_METRICS]
+    rows.append(["mean", f"{number(moments.mine_mean)} against {number(moments.golden_mean)}"])
+    rows.append(["standard deviation", f"{number(moments.mine_std)} against {number(moments.golden_std)}"])
+    return table(rows)
+
+
+def _skipped(unmatched: Sequence[Unmatched]) -> list[str]:
+    lines = [
+        f"{item.op_name} {item.role} {item.index}: {item.reason}"
+        for item in unmatched
+        if not item.kind.startswith("only_")
+    ]
+    lines = abridged(lines, 2 * _EXAMPLES)
+    lonely = [item for item in unmatched if item.kind.startswith("only_")]
+    for (kind, is_whole), count in Counter((item.kind, item.role is None) for item in lonely).items():
+        first = next(item for item in lonely if (item.kind, item.role is None) == (kind, is_whole))
+        what = counted(count, "operator run" if is_whole else "tensor")
+        lines.append(f"{what} only in {kind.removeprefix('only_')}, first {first.op_name}")
+    return lines

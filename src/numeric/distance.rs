@@ -1,0 +1,166 @@
+//! How far two tensors are apart. `x` is mine and `y` is golden.
+
+use fearless_simd::{Level, Simd, dispatch};
+use serde::Serialize;
+
+use super::dtype::{BLOCK, Scratch};
+use super::pairs::Pairs;
+use super::sums::{Extras, Scale, Sums, divergence_terms};
+use crate::error::Result;
+
+/// Above this no value is a mask. -10000 is the mildest in use, and scores are added to it.
+const MILDEST_MASK: f64 = -9500.0;
+const HALF_FLOOR: f64 = -64000.0;
+const SINGLE_FLOOR: f64 = -1e30;
+
+/// The figures cover the pairs that are finite on both sides and not masked.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Distance {
+    #[serde(flatten)]
+    pub sums: Sums,
+    pub extras: Option<Extras>,
+    pub kl_divergence: Option<f64>,
+    pub masked: usize,
+    /// NaN or infinite on one side, and anything else on the other.
+    pub one_sided: usize,
+    pub nan_on_both: usize,
+}
+
+impl Distance {
+    pub fn is_closer_than(&self, other: &Self) -> bool {
+        (self.one_sided, self.sums.squared_errors) < (other.one_sided, other.sums.squared_errors)
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            sums: self.sums.merge(other.sums),
+            extras: [self.extras, other.extras].into_iter().flatten().reduce(Extras::merge),
+            kl_divergence: None,
+            masked: self.masked + other.masked,
+            one_sided: self.one_sided + other.one_sided,
+            nan_on_both: self.nan_on_both + other.nan_on_both,
+        }
+    }
+}
+
+/// Which pairs of values are a mask on both sides.
+#[derive(Clone, Copy)]
+struct Masks {
+    /// The bottom of each side's dtype.
+    floors: [f64; 2],
+    /// Whether masks that lie above a floor, such as -10000 and -1e9, count too.
+    mild: bool,
+}
+
+impl Masks {
+    #[inline(always)]
+    fn cover(self, x: f64, y: f64) -> bool {
+        let near = |value: f64, mask: f64| (value / mask - 1.0).abs() < 0.02;
+        let is_usual = |value| value <= SINGLE_FLOOR || near(value, -65504.0) || near(value, -1e9);
+        (x <= self.floors[0] && y <= self.floors[1])
+            || (self.mild
+                && x <= MILDEST_MASK
+                && y <= MILDEST_MASK
+                && (near(x, y) || is_usual(x) && is_usual(y)))
+    }
+}
+
+pub fn measure(pairs: &Pairs, all_metrics: bool) -> Result<Distance> {
+    let dtypes = pairs.dtypes();
+    let floors = dtypes.map(|dtype| if dtype.is_float16() { HALF_FLOOR } else { SINGLE_FLOOR });
+    let mut masks = Masks { floors, mild: false };
+    let mut distance = first_pass(pairs, masks, all_metrics)?;
+    if distance.sums.lowest <= MILDEST_MASK && dtypes.iter().all(|dtype| dtype.is_float()) {
+        let mild = Masks { floors, mild: true };
+        let without = first_pass(pairs, mild, all_metrics)?;
+        // Ordinary data that reaches so low has values on the way there too. A mask stands apart.
+        if without.sums.lowest > MILDEST_MASK / 2.0 {
+            (distance, masks) = (without, mild);
+        }
+    }
+    if let Some(extras) = distance.extras.filter(|_| distance.sums.count > 0) {
+        distance.kl_divergence = Some(kl_divergence(pairs, masks, extras.scales())?);
+    }
+    Ok(distance)
+}
+
+fn first_pass(pairs: &Pairs, masks: Masks, all_metrics: bool) -> Result<Distance> {
+    let chunk = |bytes: [&[u8]; 2]| {
+        dispatch!(Level::new(), simd => {
+            let mut extras = all_metrics.then_some(Extras::EMPTY);
+            let distance = each_block(simd, pairs, bytes, masks, #[inline(always)] |x, y| {
+                extras = extras.map(#[inline(always)] |extras| extras.merge(Extras::of(simd, x, y)));
+            });
+            Distance { extras, ..distance }
+        })
+    };
+    pairs.fold(chunk, Distance::merge)
+}
+
+/// With p = a / Σa and q = b / Σb, Σ p ln(p / q) is Σ a ln(a / b) / Σa + ln(Σb / Σa).
+fn kl_divergence(pairs: &Pairs, masks: Masks, scales: [Scale; 2]) -> Result<f64> {
+    let add = |left: [f64; 3], right: [f64; 3]| [0, 1, 2].map(|at| left[at] + right[at]);
+    let chunk = |bytes: [&[u8]; 2]| {
+        let mut total = [0.0; 3];
+        dispatch!(Level::new(), simd => each_block(simd, pairs, bytes, masks, #[inline(always)] |x, y| {
+            total = add(total, divergence_terms(simd, x, y, scales));
+        }));
+        total
+    };
+    let [a, b, terms] = pairs.fold(chunk, add)?;
+    Ok((terms / a + (b / a).ln()).max(0.0))
+}
+
+/// Sums a chunk, and hands the pairs that count to `visit`.
+#[inline(always)]
+fn each_block<S: Simd>(
+    simd: S,
+    pairs: &Pairs,
+    bytes: [&[u8]; 2],
+    masks: Masks,
+    mut visit: impl FnMut(&[f64], &[f64]),
+) -> Distance {
+    let [mine, golden] = pairs.dtypes();
+    let (mut x_scratch, mut y_scratch) = (Scratch::default(), Scratch::default());
+    let mut kept = [Vec::new(), Vec::new()];
+    let mut total = Distance::default();
+    let blocks =
+        bytes[0].chunks(BLOCK * mine.scalar_size()).zip(bytes[1].chunks(BLOCK * golden.scalar_size()));
+    for (x, y) in blocks {
+        let (mut x, mut y) = (mine.decode(simd, x, &mut x_scratch), golden.decode(simd, y, &mut y_scratch));
+        let mut sums = Sums::of(simd, x, y);
+        // Nearly every block is clean, and its sums show that.
+        if sums.lowest <= MILDEST_MASK || !sums.squared_errors.is_finite() {
+            let lowest = sift(x, y, masks, &mut kept, &mut total);
+            (x, y) = (&kept[0], &kept[1]);
+            sums = Sums { lowest, ..Sums::of(simd, x, y) };
+        }
+        total.sums = total.sums.merge(sums);
+        visit(x, y);
+    }
+    total
+}
+
+/// Keeps the pairs that count, and tallies the others. Returns `Sums::lowest` of all that are not masked.
+fn sift(x: &[f64], y: &[f64], masks: Masks, kept: &mut [Vec<f64>; 2], tally: &mut Distance) -> f64 {
+    kept.iter_mut().for_each(Vec::clear);
+    let mut lowest = 0.0;
+    for (&x, &y) in x.iter().zip(y) {
+        if masks.cover(x, y) {
+            tally.masked += 1;
+            continue;
+        }
+        if x < lowest && y < lowest {
+            lowest = x.max(y);
+        }
+        if x.is_finite() && y.is_finite() {
+            kept[0].push(x);
+            kept[1].push(y);
+        } else if x.is_nan() && y.is_nan() {
+            tally.nan_on_both += 1;
+        } else if x != y {
+            tally.one_sided += 1;
+        }
+    }
+    lowest
+}
