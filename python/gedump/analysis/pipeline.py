@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from gedump.analysis.exceptions import link_exceptions
 from gedump.analysis.findings import Findings
 from gedump.analysis.hang.incidents import diagnose_hangs
-from gedump.analysis.numerics.diagnosis import find_events, fold_events
-from gedump.analysis.numerics.lanes import make_lanes, unchecked_tensors
+from gedump.analysis.hang.summary import Snapshot
+from gedump.analysis.numerics.diagnosis import Event, find_events, fold_events
+from gedump.analysis.numerics.lanes import Lane, make_lanes, unchecked_tensors
 from gedump.analysis.summaries import Summaries, summarize
 from gedump.analysis.wording import counted
 from gedump.formats.files import AnyPath
@@ -14,19 +17,49 @@ from gedump.formats.rank_table import RankTable, read_rank_table
 from gedump.formats.tree import Paths, Problem, Progress, as_list, find_dumps
 
 
-def analyze(paths: Paths, *, rank_table: AnyPath | None = None, progress: Progress | None = None) -> Findings:
-    """Explains the dumps under one path or several. Unreadable files become `problems`."""
+@dataclass
+class Analysis:
+    """The findings, and the records behind them that pictures are drawn from."""
+
+    findings: Findings
+    snapshots: list[Snapshot]
+    lanes: list[Lane]
+    events: list[Event]
+
+
+def analyze(
+    paths: Paths,
+    *,
+    rank_table: AnyPath | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Findings:
+    """Explains the dumps under one path or several. Unreadable files become `problems`.
+
+    With the address of a Dask `scheduler`, the paths are those that its workers see.
+    """
+    return run_analysis(paths, rank_table, scheduler, progress).findings
+
+
+def run_analysis(
+    paths: Paths, rank_table: AnyPath | None, scheduler: str | None, progress: Progress | None
+) -> Analysis:
     table = read_rank_table(rank_table) if rank_table else None
     roots = as_list(paths)
-    problems: list[Problem] = []
-    summaries = summarize(find_dumps(roots, problems), progress)
-    summaries.problems += problems
+    if scheduler is None:
+        problems: list[Problem] = []
+        summaries = summarize(find_dumps(roots, problems), progress)
+        summaries.problems += problems
+    else:
+        from gedump.analysis.cluster.dispatch import summarize_on_cluster
+
+        summaries = summarize_on_cluster(scheduler, roots, progress)
     if not summaries.files and not summaries.problems:
         summaries.problems = [Problem(root, "no dumps found") for root in roots]
     return diagnose(summaries, table)
 
 
-def diagnose(summaries: Summaries, table: RankTable | None) -> Findings:
+def diagnose(summaries: Summaries, table: RankTable | None) -> Analysis:
     """Reads no file."""
     problems = list(summaries.problems)
     incidents = diagnose_hangs(summaries.snapshots, table)
@@ -36,7 +69,7 @@ def diagnose(summaries: Summaries, table: RankTable | None) -> Findings:
         incidents=incidents,
         numerics=fold_events(events),
         exceptions=link_exceptions(summaries.exceptions, summaries.snapshots, incidents),
-        notes=unchecked_tensors(lanes, problems),
+        notes=summaries.notes + unchecked_tensors(lanes, problems),
         files=summaries.files,
         operators=sum(len(lane.runs) for lane in lanes),
     )
@@ -47,4 +80,4 @@ def diagnose(summaries: Summaries, table: RankTable | None) -> Findings:
     else:
         problems += summaries.unsupported
     findings.problems = sorted(problems)
-    return findings
+    return Analysis(findings, summaries.snapshots, lanes, events)

@@ -27,6 +27,7 @@ class Summaries(msgspec.Struct, kw_only=True):
     exceptions: list[tuple[Place, ExceptionReport]] = []
     unsupported: list[Problem] = []
     problems: list[Problem] = []
+    notes: list[str] = []
     places: dict[str, Place] = {}
     """For each folder."""
     files: int = 0

@@ -19,6 +19,10 @@ _MAX_EXCEPTIONS = 2
 
 
 def analysis_text(findings: Findings) -> str:
+    return sections_text(analysis_sections(findings))
+
+
+def analysis_sections(findings: Findings) -> list[Section]:
     sections = [
         incident_section(findings, index) for index in range(len(findings.incidents))[:_MAX_INCIDENTS]
     ]
@@ -29,7 +33,7 @@ def analysis_text(findings: Findings) -> str:
     others = numerics + exceptions if findings.verdict else exceptions + numerics
     has_hang = any(incident.kind != "healthy" for incident in findings.incidents)
     sections = sections + others if has_hang else others + sections
-    return sections_text([*sections, ("", [("Note", findings.notes), problem_row(findings.problems)])])
+    return [*sections, ("", [("Note", findings.notes), problem_row(findings.problems)])]
 
 
 def incident_section(findings: Findings, index: int) -> Section:

@@ -7,7 +7,7 @@ import io
 import re
 
 from gedump.analysis.comparison.results import ComparedTensor, Comparison, Moments, Operand, Unmatched
-from gedump.formats.dtypes import dtype_named
+from gedump.formats.dtypes import BY_NUMPY_NAME, dtype_named
 from gedump.report.terminal import printable
 
 _METRICS = (
@@ -41,14 +41,18 @@ def _figure(value: float | Moments | None) -> str:
     return "({};{}),({};{})".format(*cells)
 
 
+def _dtype(name: str) -> str:
+    """numpy's name, unless the type only borrows another's in memory."""
+    dtype = dtype_named(name)
+    return dtype.in_memory if BY_NUMPY_NAME.get(dtype.in_memory) == dtype else name.lower()
+
+
 def _operand(operand: Operand | None, has_addresses: bool) -> list[str]:
-    name = _text(operand.op_name) if operand else "*"
-    dtype = "NaN"
-    if operand and operand.dtype:
-        known = dtype_named(operand.dtype)
-        dtype = known.in_memory if known.bits and known.in_memory != "float32" else operand.dtype.lower()
-        dtype = "float32" if operand.dtype == "FLOAT" else dtype
-    return [name, dtype, *[str((operand and operand.address) or "NaN")] * has_addresses]
+    cells = ["*", "NaN", "NaN"]
+    if operand:
+        address = "NaN" if operand.address is None else str(operand.address)
+        cells = [_text(operand.op_name), _dtype(operand.dtype) if operand.dtype else "NaN", address]
+    return cells if has_addresses else cells[:2]
 
 
 def comparison_csv(comparison: Comparison) -> str:

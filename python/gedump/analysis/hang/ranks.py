@@ -14,8 +14,8 @@ def ranks_from_table(snapshots: Sequence[Snapshot], table: RankTable) -> dict[st
     one_host = len(table) == 1 and len({snapshot.host for snapshot in snapshots}) == 1
     ranks = {}
     for snapshot in snapshots:
-        folders = reversed(snapshot.host.split("/"))
-        server = next(iter(table)) if one_host else next((name for name in folders if name in table), None)
+        names = [*reversed(snapshot.host.split("/")), *snapshot.aliases]
+        server = next(iter(table)) if one_host else next((name for name in names if name in table), None)
         if server is None or snapshot.device not in table[server]:
             return None
         ranks[snapshot.file] = table[server][snapshot.device]

@@ -23,6 +23,8 @@ class Snapshot(msgspec.Struct, kw_only=True):
     """The folder above the device's."""
     device: int | None
     seconds: float | None
+    aliases: tuple[str, ...] = ()
+    """The names of the machine that holds the file, where a cluster tells them."""
     family: str = ""
     soc: str = ""
     world_size: int | None = None
@@ -38,14 +40,17 @@ class Snapshot(msgspec.Struct, kw_only=True):
         return self.progress is not None or self.window is not None
 
 
+def unread_snapshot(dump: Dump) -> Snapshot:
+    """What a file's path alone tells."""
+    place = parse_place(dump.folder, device_only=True)
+    seconds = stamp_seconds(dump.name.time)
+    return Snapshot(file=dump.path, name=dump.name, host=place.root, device=place.device, seconds=seconds)
+
+
 def summarize_mc2(dumps: Sequence[Dump], problems: list[Problem]) -> list[Snapshot]:
     snapshots, windows = [], []
     for dump in dumps:
-        place = parse_place(dump.folder, device_only=True)
-        seconds = stamp_seconds(dump.name.time)
-        snapshot = Snapshot(
-            file=dump.path, name=dump.name, host=place.root, device=place.device, seconds=seconds
-        )
+        snapshot = unread_snapshot(dump)
         snapshots.append(snapshot)
         try:
             if is_window(dump.path, dump.name):

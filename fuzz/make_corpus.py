@@ -1,0 +1,37 @@
+"""Starts each target's corpus from the dumps among the test data."""
+
+import hashlib
+import struct
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from gedump.formats.overflow_record import FLOAT_OVERFLOW, encode_record
+
+HERE = Path(__file__).parent
+MAX_SIZE = 16384
+
+
+def samples() -> Iterator[tuple[str, bytes]]:
+    yield "overflow_record", encode_record(1, 2, 3, FLOAT_OVERFLOW)
+    for unit in range(4):
+        yield "overflow_record", b"ZZZZ" + struct.pack("<5I", 1, 1, unit, 0, 112) + bytes(112)
+    for a2_cores in (0, 8):
+        records = struct.pack("<3B13I", 3, 0, 8, 1, 1, 3, 16, 4, 64, 9, 0, 0, 0, 0, 0, a2_cores)
+        yield "window", b"\0\0\1" + records
+    with tarfile.open(HERE.parent / "tests/data/vectors.tar.xz") as archive:
+        for member in archive:
+            if file := archive.extractfile(member):
+                yield "file_names", member.name.encode()
+                data = file.read(MAX_SIZE)
+                if data.startswith(b"ZZZZ"):
+                    yield "packed", data
+                elif data[8:13] == b"\x0a\x032.0":
+                    yield "container", data
+
+
+if __name__ == "__main__":
+    for target, data in samples():
+        folder = HERE / "corpus" / target
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / hashlib.sha1(data).hexdigest()).write_bytes(data)

@@ -1,0 +1,1 @@
+"""Runs the summarize step on a Dask cluster, where the files lie."""

@@ -1,0 +1,1 @@
+"""Self-contained pages. They fetch nothing, and names from files stay text."""

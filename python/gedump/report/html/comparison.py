@@ -1,0 +1,117 @@
+"""The page of `gedump compare --html`."""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from markupsafe import Markup
+
+from gedump.analysis.comparison.results import ComparedTensor, Comparison, Located
+from gedump.report.comparison_text import comparison_sections
+from gedump.report.html.chart import MAX_CHARTS, Chart, Point, lane_title, make_chart
+from gedump.report.html.page import MAX_LISTED, clipped, render
+
+_LaneKey: TypeAlias = tuple[str, int | None, int | None]
+
+_MAX_PACKED_SIZE = 3_000_000
+"""Before base64, which adds a third."""
+_COLUMNS = {
+    "#": "number",
+    "Operator": "text",
+    "Type": "text",
+    "Tensor": "text",
+    "Where": "text",
+    "Result": "text",
+    "Cosine": "number",
+    "Distance": "number",
+    "Max error": "number",
+    "NaN or Inf": "number",
+}
+
+
+def comparison_page(comparison: Comparison) -> str:
+    lanes: dict[_LaneKey, list[ComparedTensor]] = defaultdict(list)
+    for tensor in comparison.tensors:
+        lanes[_lane(tensor)].append(tensor)
+    first = comparison.first_divergence
+
+    def interest(key: _LaneKey) -> tuple[bool, float]:
+        return first is not None and key == _lane(first), max(tensor._severity for tensor in lanes[key])
+
+    charted = sorted(lanes, key=interest, reverse=True)[:MAX_CHARTS]
+    rows, packed = _table(comparison.tensors)
+    return render(
+        "comparison.html",
+        comparison_sections(comparison),
+        comparison.exit_status,
+        comparison=comparison,
+        lanes=len(lanes),
+        charts=[_errors(comparison, key, lanes[key]) for key in charted],
+        columns=_COLUMNS,
+        first_rows=rows[:MAX_LISTED],
+        row_count=len(rows),
+        packed=Markup(base64.b64encode(packed).decode()),
+    )
+
+
+def _lane(item: Located) -> _LaneKey:
+    return item.host, item.device, item.step
+
+
+def _lane_title(item: Located) -> str:
+    return lane_title(item.host, item.device, None, item.step)
+
+
+def _errors(comparison: Comparison, key: _LaneKey, tensors: Sequence[ComparedTensor]) -> Chart:
+    points = [Point("not compared", None, False)] * (max(tensor.position for tensor in tensors) + 1)
+    for tensor in tensors:
+        _, value, is_flagged = points[tensor.position]
+        distance = max(value or 0, tensor.relative_euclidean_distance or 0)
+        points[tensor.position] = Point(tensor.op_name, distance, is_flagged or math.isinf(tensor._severity))
+    marks = []
+    if (first := comparison.first_divergence) and _lane(first) == key:
+        marks.append((first.position, f"The runs part at {first.op_name}"))
+    elif diverging := next((tensor for tensor in tensors if tensor.diverges), None):
+        marks.append((diverging.position, f"Here the first to diverge is {diverging.op_name}"))
+    limit = comparison.max_distance, f"limit {comparison.max_distance:g}"
+    return make_chart(_lane_title(tensors[0]), points, marks, limit)
+
+
+def _cells(tensor: ComparedTensor) -> list[str]:
+    def figure(value: float | None, digits: int) -> str:
+        return "-" if value is None else f"{value:.{digits}g}"
+
+    return [
+        str(tensor.position),
+        clipped(tensor.op_name, 300),
+        clipped(tensor.op_type or "", 100),
+        f"{tensor.role} {tensor.index}",
+        clipped(_lane_title(tensor), 100),
+        "✗ diverges" if tensor.diverges else "agrees",
+        figure(tensor.cosine_similarity, 6),
+        figure(tensor.relative_euclidean_distance, 3),
+        figure(tensor.max_absolute_error, 3),
+        str(tensor.one_sided),
+    ]
+
+
+def _table(tensors: Sequence[ComparedTensor]) -> tuple[list[list[str]], bytes]:
+    """The rows, and the same compressed. If they do not all fit, the closest tensors are left out."""
+    rows = [_cells(tensor) for tensor in tensors]
+    # Of those that diverge, the earliest matter most.
+    by_need = sorted(
+        range(len(rows)), key=lambda at: -math.inf if tensors[at].diverges else -tensors[at]._severity
+    )
+    while True:
+        kept = [rows[at] for at in sorted(by_need)]
+        # A column's cells resemble each other, so columns compress far better than rows.
+        packed = zlib.compress(json.dumps(list(zip(*kept, strict=True)), separators=(",", ":")).encode())
+        if len(packed) <= _MAX_PACKED_SIZE:
+            return kept, packed
+        del by_need[int(0.95 * len(by_need) * _MAX_PACKED_SIZE / len(packed)) :]

@@ -1,0 +1,64 @@
+"""Renders a template, with every value escaped."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from gedump import _core
+from gedump.analysis.wording import counted
+from gedump.report.terminal import Section, printable
+
+MAX_LISTED = 200
+"""Entries in each of a page's plain lists."""
+_MAX_TEXT = 1000
+
+
+def clipped(text: str, limit: int = _MAX_TEXT) -> str:
+    """Both ends of a long name, since either may be the one that tells it from its neighbours."""
+    return printable(text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}")
+
+
+def _finalize(value: object) -> object:
+    if value is None:
+        return "-"
+    return clipped(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> Environment:
+    return Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=_finalize,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def render(template: str, sections: list[Section], status: int, **values: object) -> str:
+    """`sections` are those of the text report, and `status` is the exit status."""
+    script = (files(__package__) / "templates" / "table.js").read_text("utf-8")
+    shown = [(headline, [row for row in rows if row[1]]) for headline, rows in sections]
+    shown = [(headline, rows) for headline, rows in shown if headline or rows]
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            sections=shown,
+            title=next((headline for headline, _ in shown if headline), "Nothing could be analysed"),
+            status=status,
+            version=_core.__version__,
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            counted=counted,
+            max_listed=MAX_LISTED,
+            **values,
+        )
+    )
