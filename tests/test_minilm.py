@@ -63,6 +63,14 @@ def test_a_huge_weight_is_traced_to_its_operator(float32, tmp_path, node, mode):
     assert gedump.compare(run, float32).first_divergence.op_name == node
 
 
+def test_one_origin_stands_for_119_operators_that_are_not_finite(tmp_path):
+    node = "/encoder/layer.3/intermediate/dense/MatMul"
+    run = captured(
+        with_weight(node, lambda weight: weight / np.abs(weight).max() * np.float32(3e38)), tmp_path
+    )
+    assert [(item.op_name, item.spread) for item in gedump.analyze(run).numerics] == [(node, 118)]
+
+
 def test_a_wrong_scale_is_found(float32, tmp_path):
     node = "/encoder/layer.4/attention/output/dense/MatMul"
     run = captured(with_weight(node, lambda weight: weight * np.float32(1.2)), tmp_path)

@@ -43,7 +43,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     headline = f"No divergence in {counted(len(tensors), 'tensor')}"
     if comparison.unmatched or comparison.problems:
         headline += ", but not everything could be compared"
-    furthest = sorted(tensors, key=lambda tensor: -tensor._severity)[:_EXAMPLES]
+    furthest = sorted(comparison._measured or tensors, key=lambda tensor: -tensor._severity)[:_EXAMPLES]
     rows = [("Furthest", _table(furthest)), ("Metrics", _other_metrics(furthest[0]))]
     return [(headline, rows + closing)]
 

@@ -123,6 +123,11 @@ class Comparison(msgspec.Struct, kw_only=True):
         """0 if the runs agree, 1 if they diverge, 2 if the files cannot tell."""
         return 1 if self.first_divergence else 2 if self.problems or not self.tensors else 0
 
+    @property
+    def _measured(self) -> list[ComparedTensor]:
+        """Without the scalars too small for float16, which agree however large their distance."""
+        return [tensor for tensor in self.tensors if tensor.diverges or tensor._severity <= self.max_distance]
+
     def __repr__(self) -> str:
         first = self.first_divergence
         verdict = f"first divergence in {first.op_name}" if first else "no divergence"

@@ -76,6 +76,7 @@ def make_chart(
     def y(exponent: float) -> float:
         return round(HEIGHT * (high - min(exponent, high)) / (high - low), 1)
 
+    y_step = _round_step(high - low)
     bars = []
     for start, at in zip(starts, peaks, strict=True):
         name, value, _ = points[at]
@@ -89,7 +90,7 @@ def make_chart(
         per_bar=per_bar,
         bars=bars,
         x_ticks=[Tick(x(at), f"{at:,}") for at in range(0, len(points), _round_step(len(points)))],
-        y_ticks=[Tick(y(power), f"1e{power}") for power in range(low, high + 1, _round_step(high - low))],
+        y_ticks=[Tick(y(power), f"1e{power}") for power in range(low, high + 1) if power % y_step == 0],
         marks=[Tick(x(at), caption) for at, caption in marks[:_MAX_MARKS]],
         limit=Tick(y(math.log10(limit[0])), limit[1]) if limit and 0 < limit[0] < math.inf else None,
     )

@@ -37,7 +37,7 @@ _COLUMNS = {
 
 def comparison_page(comparison: Comparison) -> str:
     lanes: dict[_LaneKey, list[ComparedTensor]] = defaultdict(list)
-    for tensor in comparison.tensors:
+    for tensor in comparison._measured:
         lanes[_lane(tensor)].append(tensor)
     first = comparison.first_divergence
 

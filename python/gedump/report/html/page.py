@@ -52,7 +52,7 @@ def render(template: str, sections: list[Section], status: int, **values: object
         .get_template(template)
         .render(
             sections=shown,
-            title=next((headline for headline, _ in shown if headline), "Nothing could be analysed"),
+            title=(shown and shown[0][0]) or "No verdict",
             status=status,
             version=_core.__version__,
             script=Markup(script),

@@ -1,0 +1,130 @@
+import json
+import shutil
+import socket
+
+import msgspec
+import numpy as np
+import pytest
+
+import gedump
+from synth.cluster import running_cluster
+from synth.megamoe import Job
+from synth.operators import step
+
+# Loaded into a worker, which is then killed on reaching the given function.
+KILLER = """
+import os, signal
+from gedump.analysis.cluster import listings
+def die(*arguments):
+    open("died", "w").close()
+    os.kill(os.getpid(), signal.SIGKILL)
+listings.{function} = die
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with running_cluster(tmp_path / "dask") as running:
+        yield running
+
+
+def write_hang(root, hosts, culprit=6):
+    """Arch22 files do not hold their rank, and those of two hosts may have one name."""
+    job = Job("a3", world=8, faults=[(culprit, 3, 5)])
+    for rank, path in job.write(root, lambda rank: f"{hosts[rank // 4]}/dumps/{rank % 4}").items():
+        path.rename(path.with_name(f"mc2_exception_info_MegaMoe.1.1.2026010112000{rank % 4}000"))
+
+
+def plain(findings):
+    return json.dumps(msgspec.to_builtins(findings), indent=1)
+
+
+def doomed(tmp_path, function):
+    (tmp_path / "killer.py").write_text(KILLER.format(function=function))
+    return "--preload", tmp_path / "killer.py"
+
+
+def test_the_findings_are_those_of_the_files_gathered_in_one_place(cluster, data, tmp_path, monkeypatch, cli):
+    hosts = ["node9", "node10"]
+    write_hang(tmp_path, hosts)
+    for host in hosts:
+        shutil.copytree(data / "operator-dumps", tmp_path / host / "dumps" / "model")
+        shutil.copytree(tmp_path / host / "dumps", tmp_path / "gathered" / host)
+        cluster.add_worker(tmp_path / host, "--name", host)
+    cluster.wait()
+    monkeypatch.chdir(tmp_path / "gathered")
+    remote, local = gedump.analyze("dumps", scheduler=cluster.address), gedump.analyze(hosts)
+    assert plain(remote).replace(":dumps/", "/") == plain(local)
+    assert remote.incidents[0].culprit_ranks == [6]
+    assert remote.numerics
+    assert remote.exceptions
+
+    servers = [
+        {"server_id": host, "device": [{"device_id": at, "rank_id": first + at} for at in range(4)]}
+        for host, first in (("node10", 0), ("node9", 4))
+    ]
+    (tmp_path / "table.json").write_text(json.dumps({"server_list": servers}))
+    result = cli(
+        "analyze", "dumps", "--scheduler", cluster.address, "--rank-table", tmp_path / "table.json", "--json"
+    )
+    ranks = result.json["incidents"][0]["ranks"]
+    assert [rank["file"].partition(":")[0] for rank in ranks] == ["node10"] * 4 + ["node9"] * 4
+
+    (problem,) = gedump.analyze("elsewhere", scheduler=cluster.address).problems
+    assert problem.message == "no worker has such a file or folder"
+
+
+def test_nameless_workers_read_shared_files_once_and_their_own_apart(cluster, tmp_path):
+    write_hang(tmp_path, ["a", "b"])
+    for folder in ("b", "a", "a", "idle"):
+        cluster.add_worker(tmp_path / folder)
+    cluster.wait()
+    paths = [tmp_path / "a", tmp_path / "b"]
+    assert plain(gedump.analyze(paths, scheduler=cluster.address)) == plain(gedump.analyze(paths))
+    findings = gedump.analyze("dumps", scheduler=cluster.address)
+    assert (findings.files, findings.incidents[0].culprit_ranks, findings.problems) == (8, [6], [])
+    assert findings.notes == [f"dumps does not exist on {socket.gethostname()}"]
+
+
+def test_a_killed_workers_share_is_read_by_another_that_sees_it(cluster, tmp_path):
+    run = step(tmp_path / "dumps")
+    for index in range(3000):
+        run.op(f"op{index}", np.float32([np.nan if index == 2999 else 1]))
+    cluster.add_worker(tmp_path / "a", *doomed(tmp_path, "summarize"))
+    cluster.add_worker(tmp_path / "b")
+    cluster.wait()
+    findings = gedump.analyze(tmp_path / "dumps", scheduler=cluster.address)
+    assert (tmp_path / "a" / "died").exists()
+    assert plain(findings) == plain(gedump.analyze(tmp_path / "dumps"))
+
+
+@pytest.mark.parametrize(
+    ("function", "what"), [("summarize", "4 files not read"), ("find_dumps", "not listed")]
+)
+def test_files_that_only_a_killed_worker_saw_are_a_problem_and_no_missing_rank(
+    cluster, tmp_path, function, what
+):
+    Job("a5", world=8, faults=[(6, 3, 4)]).write(tmp_path, lambda rank: f"node{rank // 4}/dumps/{rank % 4}")
+    cluster.add_worker(tmp_path / "node0", "--name", "node0")
+    cluster.add_worker(tmp_path / "node1", "--name", "node1", *doomed(tmp_path, function))
+    cluster.wait()
+    findings = gedump.analyze("dumps", scheduler=cluster.address)
+    assert [problem.message for problem in findings.problems] == [f"{what}: the worker on node1 was lost"]
+    assert (findings.incidents[0].kind, findings.exit_status) == ("undecided", 2)
+
+
+def test_a_scheduler_without_workers_cannot_tell(cluster):
+    assert (
+        gedump.analyze(".", scheduler=cluster.address).problems[0].message == "the scheduler has no workers"
+    )
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_unreachable_scheduler_is_a_problem(cli, listens):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        if listens:
+            silent.listen()
+        result = cli("analyze", ".", "--scheduler", f"127.0.0.1:{silent.getsockname()[1]}", "--json")
+    assert result.exit_code == 2
+    assert "cannot reach a Dask scheduler" in result.json["problems"][0]["message"]
