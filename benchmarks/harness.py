@@ -58,12 +58,12 @@ def peak_megabytes(*arguments: object) -> float:
     return int(subprocess.check_output([sys.executable, "-c", probe, *map(str, arguments)])) / 1024
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 0.1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:.3g} {unit}"
 
 
-def row(work: str, ours: str, peer: str, ratio: str, target: str, met: bool) -> None:
+def row(work: str, ours: str, peer: str = "", ratio: str = "", target: str = "", met: bool = True) -> None:
     print(f"| {work} | {ours} | {peer} | {ratio} | {target}{'' if met else ' (missed)'} |", flush=True)
 
 
@@ -72,8 +72,8 @@ def at_most(work: str, peer: str, times: Sequence[float], limit: float) -> None:
     ratio = ours / theirs
     row(
         work,
-        _duration(ours),
-        f"{peer}: {_duration(theirs)}",
+        duration(ours),
+        f"{peer}: {duration(theirs)}",
         f"{ratio:.3g}x",
         f"≤ {limit:g}x",
         ratio <= limit,
@@ -83,10 +83,10 @@ def at_most(work: str, peer: str, times: Sequence[float], limit: float) -> None:
 def faster(work: str, peer: str, times: Sequence[float], factor: float) -> None:
     ours, theirs = times
     ratio = theirs / ours
-    peer = f"{peer}: {_duration(theirs)}"
-    row(work, _duration(ours), peer, f"{ratio:.3g}x faster", f"≥ {factor:g}x", ratio >= factor)
+    peer = f"{peer}: {duration(theirs)}"
+    row(work, duration(ours), peer, f"{ratio:.3g}x faster", f"≥ {factor:g}x", ratio >= factor)
 
 
 def under_300_mb(work: str, *arguments: object) -> None:
     peak = peak_megabytes(GEDUMP, *arguments)
-    row(work, f"{peak:.0f} MB", "", "", "< 300 MB", peak < 300)
+    row(work, f"{peak:.0f} MB", target="< 300 MB", met=peak < 300)

@@ -1,6 +1,8 @@
 import json
 import shutil
 import socket
+import subprocess
+import sys
 
 import msgspec
 import numpy as np
@@ -120,11 +122,13 @@ def test_a_scheduler_without_workers_cannot_tell(cluster):
 
 
 @pytest.mark.parametrize("listens", [False, True])
-def test_an_unreachable_scheduler_is_a_problem(cli, listens):
+def test_an_unreachable_scheduler_is_a_problem_and_the_process_ends(listens):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listens:
             silent.listen()
-        result = cli("analyze", ".", "--scheduler", f"127.0.0.1:{silent.getsockname()[1]}", "--json")
-    assert result.exit_code == 2
-    assert "cannot reach a Dask scheduler" in result.json["problems"][0]["message"]
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        command = [sys.executable, "-m", "gedump", "analyze", ".", "--scheduler", address, "--json"]
+        result = subprocess.run(command, capture_output=True, timeout=60)
+    assert (result.returncode, result.stderr) == (2, b"")
+    assert "cannot reach a Dask scheduler" in json.loads(result.stdout)["problems"][0]["message"]

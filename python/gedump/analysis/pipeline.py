@@ -48,8 +48,8 @@ def run_analysis(
     roots = as_list(paths)
     if scheduler is None:
         problems: list[Problem] = []
-        summaries = summarize(find_dumps(roots, problems), progress)
-        summaries.problems += problems
+        dumps = find_dumps(roots, problems)
+        summaries = summarize(dumps, progress, unlisted=problems)
     else:
         from gedump.analysis.cluster.dispatch import summarize_on_cluster
 

@@ -8,7 +8,7 @@ import msgspec
 
 from gedump.analysis.exceptions import summarize_exceptions
 from gedump.analysis.findings import ExceptionReport
-from gedump.analysis.hang.summary import Snapshot, summarize_mc2
+from gedump.analysis.hang.summary import Snapshot, summarize_mc2, unlisted_snapshot
 from gedump.analysis.numerics.summary import (
     Overflow,
     Run,
@@ -33,8 +33,15 @@ class Summaries(msgspec.Struct, kw_only=True):
     files: int = 0
 
 
-def summarize(dumps: Sequence[Dump], progress: Progress | None = None) -> Summaries:
-    summaries = Summaries(places={folder: parse_place(folder) for folder in {dump.folder for dump in dumps}})
+def summarize(
+    dumps: Sequence[Dump], progress: Progress | None = None, unlisted: Sequence[Problem] = ()
+) -> Summaries:
+    """`unlisted` are the problems of the walk that found the dumps."""
+    summaries = Summaries(
+        snapshots=list(filter(None, map(unlisted_snapshot, unlisted))),
+        problems=list(unlisted),
+        places={folder: parse_place(folder) for folder in {dump.folder for dump in dumps}},
+    )
     problems = summaries.problems
     for batch in batches(list(dumps), progress):
         kinds: dict[Kind, list[Dump]] = {}

@@ -12,7 +12,7 @@ from gedump.formats.mc2_packed import PackedDump
 from gedump.formats.mc2_window import WindowDump, is_window
 from gedump.formats.operator_dump import OperatorDump
 from gedump.formats.statistics_csv import StatisticsDump
-from gedump.formats.tree import Problem, find_dumps
+from gedump.formats.tree import NOT_REGULAR, Problem, find_dumps
 
 AnyDump: TypeAlias = OperatorDump | StatisticsDump | PackedDump | WindowDump
 
@@ -23,7 +23,7 @@ def open(path: AnyPath) -> AnyDump:
     with naming(path):
         os.stat(path)
         if not os.path.isfile(path):
-            raise FormatError("not a regular file")
+            raise FormatError(NOT_REGULAR)
         problems: list[Problem] = []
         (dump,) = find_dumps(path, problems)
         name = dump.name

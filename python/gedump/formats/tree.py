@@ -21,6 +21,8 @@ Paths: TypeAlias = AnyPath | Iterable[AnyPath]
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with the files done and the files in all."""
 
+NOT_REGULAR = "not a regular file"
+
 _MC2_MAGIC = b"ZZZZ"
 _BATCH = 1024
 _T = TypeVar("_T")
@@ -105,7 +107,7 @@ def walk(paths: Paths, problems: list[Problem]) -> Iterator[tuple[str, str, str,
                 seen.add(real_path)
                 yield from _list_folder(path, queue, problems)
             elif not stat.S_ISREG(mode):
-                problems.append(Problem(path, "not a regular file"))
+                problems.append(Problem(path, NOT_REGULAR))
             elif not _was_listed(real_path, seen):
                 seen.add(real_path)
                 folder, name = os.path.split(path)

@@ -10,7 +10,7 @@ from gedump.analysis.cluster.connection import ClusterError, Connection, connect
 from gedump.analysis.cluster.hosts import Host, home_of
 from gedump.analysis.cluster.listings import Listing, Share, list_dumps, make_shares, summarize_share
 from gedump.analysis.hang.summary import Snapshot, unread_snapshot
-from gedump.analysis.summaries import Summaries
+from gedump.analysis.summaries import Summaries, summarize
 from gedump.analysis.wording import abridged, counted
 from gedump.formats.names import Name, natural_key
 from gedump.formats.tree import Dump, Problem, Progress
@@ -69,7 +69,9 @@ def _list(
         file = f"{name}:{paths[0]}"
         whole.problems.append(Problem(file, f"not listed: the worker on {name} {listing}"))
         # Any rank may have left a file there.
-        whole.snapshots.append(Snapshot(file=file, name=Name("mc2"), host=name, device=None, seconds=None))
+        whole.snapshots.append(
+            Snapshot(file=file, name=Name("mc2"), host=f"/{name}", device=None, seconds=None)
+        )
     order = sorted(hosts, key=lambda worker: (natural_key(hosts[worker].name), hosts[worker].cwd))
     return hosts, {worker: listings[worker] for worker in order}
 
@@ -93,7 +95,8 @@ def _add_listing_problems(
     for worker, listing in listings.items():
         for problem in listing.problems:
             met_by[problem].append(worker)
-    whole.problems += [home_of(workers, hosts, paths).problem(item) for item, workers in met_by.items()]
+    for problem, workers in met_by.items():
+        home_of(workers, hosts, paths).move(summarize([], unlisted=[problem]), whole)
     for path in paths:
         without = [worker for worker, listing in listings.items() if path in listing.absent]
         if without and len(without) == len(listings):

@@ -41,7 +41,7 @@ class Home:
     def path(self, path: str) -> str:
         return f"{self.label}:{path}" if self.label else path
 
-    def problem(self, problem: Problem) -> Problem:
+    def _problem(self, problem: Problem) -> Problem:
         return Problem(self.path(problem.file), problem.message)
 
     def place(self, folder: str, *, device_only: bool = False) -> Place:
@@ -63,8 +63,8 @@ class Home:
             place = self.place(os.path.dirname(report.file), device_only=True)
             report.file, report.host = self.path(report.file), os.path.basename(place.root)
             whole.exceptions.append((place, report))
-        whole.unsupported += map(self.problem, part.unsupported)
-        whole.problems += map(self.problem, part.problems)
+        whole.unsupported += map(self._problem, part.unsupported)
+        whole.problems += map(self._problem, part.problems)
         whole.places |= {self.path(folder): self.place(folder) for folder in part.places}
         whole.files += part.files
 

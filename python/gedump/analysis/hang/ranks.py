@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from posixpath import dirname
 
 from gedump.analysis.hang.summary import Snapshot
 from gedump.formats.names import natural_key
@@ -30,6 +31,11 @@ def assumed_ranks(snapshots: Sequence[Snapshot], world_size: int | None) -> dict
     if len(placed) > len(hosts) * len(devices) or len(devices) == len(placed) > len(hosts) > 1:
         # Hosts share one tree, or the folders are numbered across the job.
         return {snapshot.file: device for snapshot, device in placed}
+    if world_size and len(hosts) * len(devices) % world_size:
+        # A host that could not be listed keeps its place among its neighbours.
+        parents = set(map(dirname, hosts))
+        unlisted = {item.host for item in snapshots if not item.is_readable and dirname(item.host) in parents}
+        hosts = sorted(unlisted.union(hosts), key=natural_key)
     if devices and not (world_size and len(hosts) * len(devices) % world_size == 0):
         # Some device left no file on any host, and must keep its number.
         count = devices[-1] + 1

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 import msgspec
 
 from gedump.analysis.hang.progress import Progress, read_progress, seen_ranks
 from gedump.errors import FormatError, cause
+from gedump.formats.mapping import MAPPING_FILE
 from gedump.formats.mc2_packed import PackedDump
 from gedump.formats.mc2_window import Window, is_window, read_windows, size_problem
-from gedump.formats.names import Name, parse_place, stamp_seconds
-from gedump.formats.tree import Dump, Problem
+from gedump.formats.names import Name, parse_name, parse_place, stamp_seconds
+from gedump.formats.tree import NOT_REGULAR, Dump, Found, Problem
 
 
 class Snapshot(msgspec.Struct, kw_only=True):
@@ -45,6 +47,16 @@ def unread_snapshot(dump: Dump) -> Snapshot:
     place = parse_place(dump.folder, device_only=True)
     seconds = stamp_seconds(dump.name.time)
     return Snapshot(file=dump.path, name=dump.name, host=place.root, device=place.device, seconds=seconds)
+
+
+def unlisted_snapshot(problem: Problem) -> Snapshot | None:
+    """For a path that a walk could not enter. A rank whose file may lie there is not missing."""
+    folder, file = os.path.split(problem.file)
+    if name := parse_name(file):
+        return unread_snapshot(Found(problem.file, folder, file, name)) if name.kind == "mc2" else None
+    if file == MAPPING_FILE or problem.message == NOT_REGULAR:
+        return None
+    return unread_snapshot(Found(os.path.join(problem.file, ""), problem.file, "", Name("mc2")))
 
 
 def summarize_mc2(dumps: Sequence[Dump], problems: list[Problem]) -> list[Snapshot]:
