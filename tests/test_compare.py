@@ -39,7 +39,7 @@ def verdict(folder):
 def reference(x, y):
     x, y, eps = x.astype(np.float64).ravel(), y.astype(np.float64).ravel(), 2.0**-52
     relative = np.abs(np.divide(x, y, out=np.ones_like(x), where=np.abs(y) > eps) - 1)
-    p, q = (np.maximum((v - v.min()) / np.ptp(v) if np.ptp(v) else v, eps) for v in (x, y))
+    p, q = (np.maximum((v - v.min()) / np.ptp(v) if np.ptp(v) else v, 2.0**-23) for v in (x, y))
     p, q = p / p.sum(), q / q.sum()
     return {
         "cosine_similarity": x @ y / np.linalg.norm(x) / np.linalg.norm(y),

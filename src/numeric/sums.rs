@@ -170,9 +170,11 @@ pub struct Scale {
 /// Σa, Σb and Σ a ln(a / b), where a and b are the scaled values, raised to at least epsilon.
 #[inline(always)]
 pub fn divergence_terms<S: Simd>(simd: S, x: &[f64], y: &[f64], scales: [Scale; 2]) -> [f64; 3] {
+    // The vendor's floor for this metric alone is float32's epsilon.
+    const LEAST_WEIGHT: f64 = f32::EPSILON as f64;
     let weight = |value: f64, Scale { offset, factor }| {
         let scaled = (value - offset) * factor;
-        if scaled > f64::EPSILON { scaled } else { f64::EPSILON }
+        if scaled > LEAST_WEIGHT { scaled } else { LEAST_WEIGHT }
     };
     let [mut a, mut b, mut logs] = [[0.0; BLOCK]; 3];
     let count = x.len().min(y.len()).min(BLOCK);
