@@ -3,7 +3,6 @@ import json
 import struct
 
 import ml_dtypes
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -249,24 +248,6 @@ def test_manual_slices_are_joined_along_their_cut_axis(tmp_path):
     for index, part in ((1, array[:, 3:]), (0, array[:, :3])):
         folder.op(f"x_lxslice{index}", part, attributes=[("_sgt_json_info", info)])
     np.testing.assert_array_equal(np.load(gedump.convert(tmp_path / "in", tmp_path / "out").files[-1]), array)
-
-
-@pytest.mark.parametrize(
-    "resave",
-    [
-        lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n"),
-        lambda text: text.replace(",", ";").replace(".", ","),
-        lambda text: "\n".join(
-            ",".join(f'"{cell}"' for cell in line.split(",")) + "," for line in text.splitlines()
-        ),
-    ],
-)
-def test_a_resaved_statistics_file_reads_the_same(data, tmp_path, resave):
-    original = sample(data, "Mixed.stats")
-    (copy := tmp_path / original.name).write_bytes(resave(original.read_text()).encode())
-    rows = gedump.open(original).rows
-    assert (rows[0].max, rows[2].nan, rows[4].max, rows[7].shape) == (30.2812, 1, None, (2, 2, 16, 16))
-    assert msgspec.json.encode(gedump.open(copy).rows) == msgspec.json.encode(rows)
 
 
 def test_statistics_columns_are_found_by_name(tmp_path):

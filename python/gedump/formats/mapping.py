@@ -21,9 +21,14 @@ def read_mapping(path: str) -> dict[str, str]:
     for number, line in enumerate(read_text(path, _MAX_SIZE).splitlines(), 1):
         if rounded := _ROUNDED.match(line.lstrip('"')):
             raise FormatError(f"line {number}: a spreadsheet rounded the file name to {rounded[0]}")
-        if match := _LINE.fullmatch(line):
+        if (match := _LINE.fullmatch(line)) and match["name"]:
             mapping[match["alias"]] = match["name"].replace('""', '"')
     return mapping
+
+
+def is_hashed(name: str) -> bool:
+    """Whether a file is named as CANN names one whose real name is too long."""
+    return name.isdigit() and len(name) > 9
 
 
 def append_mapping(folder: str, alias: str, name: str) -> None:

@@ -14,7 +14,8 @@ from gedump.formats.files import read_text
 from gedump.formats.names import Name
 
 _MAX_SIZE = 16 << 20
-_FIRST_COLUMN = re.compile(r'[\s,;]*(?P<header>"?Input/Output"? *(?P<delimiter>[,;\t]))', re.IGNORECASE)
+# Spreadsheets and people put lines above the header, and choose the delimiter.
+_HEADER = re.compile(r'Input/Output"? *(?P<after>[,;\t])|(?P<before>[,;\t]) ?"?Input/Output', re.IGNORECASE)
 _NO_VALUE = ("", "na", "-")
 # In the order in which the device writes them.
 _COLUMNS = {
@@ -77,17 +78,17 @@ class StatisticsDump:
         self.rows: list[Row] = []
         self.problem: str | None = None
         text = read_text(path, _MAX_SIZE)
-        if not (start := _FIRST_COLUMN.match(text)):
-            raise FormatError("not a statistics file: it does not begin with the column Input/Output")
-        skipped = text.count("\n", 0, start.start("header"))
-        lines = text[start.start("header") :].splitlines()
-        reader = csv.reader(lines, delimiter=start["delimiter"], skipinitialspace=True)
+        if not (header := _HEADER.search(text)):
+            raise FormatError("not a statistics file: it has no column Input/Output")
+        skipped = len(text[: header.end()].splitlines()) - 1
+        delimiter = header["after"] or header["before"]
+        reader = csv.reader(text.splitlines()[skipped:], delimiter=delimiter, skipinitialspace=True)
         try:
             fields = [_FIELDS.get(column.strip().lower()) for column in next(reader)]
             if absent := [_COLUMNS[field] for field in _DESCRIBING if field not in fields]:
                 raise FormatError(f"the column {absent[0]} is missing")
             # Spreadsheets that separate with semicolons write decimal commas.
-            point = "," if start["delimiter"] == ";" else "."
+            point = "," if delimiter == ";" else "."
             for cells in reader:
                 cleaned = [cell.strip().replace(point, ".") for cell in cells]
                 self._add(fields, cleaned, skipped + reader.line_num)
@@ -97,7 +98,7 @@ class StatisticsDump:
             self.problem = "cut short: there is a header and no row"
 
     def _add(self, fields: list[str | None], cells: list[str], line: int) -> None:
-        if not any(cells) or cells[0].lower() == "input/output":
+        if not any(cells) or "input/output" in map(str.lower, cells):
             return
         named = max(at for at, field in enumerate(fields, 1) if field)
         try:

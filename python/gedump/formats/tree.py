@@ -14,7 +14,7 @@ import msgspec
 from gedump import _core
 from gedump.errors import FormatError, cause
 from gedump.formats.files import AnyPath, read_range
-from gedump.formats.mapping import MAPPING_FILE, read_mapping
+from gedump.formats.mapping import MAPPING_FILE, is_hashed, read_mapping
 from gedump.formats.names import EXCEPTION_FOLDER, Name, parse_name
 
 Paths: TypeAlias = AnyPath | Iterable[AnyPath]
@@ -76,7 +76,7 @@ def identify(path: str, folder: str, real_name: str, named: bool) -> Name | None
         return _sniff(path)
     if name is None:
         # A hashed name whose line in mapping.csv is lost.
-        return Name("data", doubtful=True) if real_name.isdigit() and len(real_name) > 9 else None
+        return Name("data", doubtful=True) if is_hashed(real_name) else None
     if name.kind == "data" and EXCEPTION_FOLDER in folder and name.stream_id is None:
         return msgspec.structs.replace(name, kind="exception")
     return msgspec.structs.replace(name, doubtful=False) if named else name
@@ -147,7 +147,10 @@ def _mapping(folder: str, names: list[str], problems: list[Problem]) -> dict[str
     if not aliases or not os.path.isfile(path):
         return {}
     try:
-        return read_mapping(path)
+        mapping = read_mapping(path)
     except (OSError, FormatError) as error:
         problems.append(Problem(path, cause(error)))
         return {}
+    if lost := next((name for name in aliases if is_hashed(name) and name not in mapping), None):
+        problems.append(Problem(path, f"no line names the file {lost}; spreadsheets alter such long numbers"))
+    return mapping
