@@ -133,7 +133,7 @@ mod tests {
                 ..Header::default()
             };
             let record = BlockStage { current_stage: 0, stage_cycle: vec![0] };
-            let entry = DumpParams { dump_addr: 0, block_count: 1, block_len: 8, src_stride: 8 };
+            let entry = DumpParams { dump_addr: 4096, block_count: 1, block_len: 8, src_stride: 8 };
             let whole =
                 [header.to_bytes(), record.to_bytes().repeat(2), entry.to_bytes(), vec![0; 8]].concat();
             let packed = parse(&whole, whole.len() as u64).unwrap();

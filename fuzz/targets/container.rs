@@ -7,7 +7,9 @@ use gedump::scan::scan;
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let size = file.len() as u64;
     let Ok(contents) = read(&file, size) else { return };
-    for tensor in contents.tensors.iter().filter(|tensor| matches!(tensor.state, State::Intact | State::Slice)) {
+    for tensor in
+        contents.tensors.iter().filter(|tensor| matches!(tensor.state, State::Intact | State::Slice))
+    {
         assert!(tensor.offset + tensor.size <= size);
     }
     // What the header check lets through must be safe to decode, in any layout.

@@ -5,9 +5,11 @@ use gedump::window::{MAX_WORLD_SIZE, WINDOW_SIZE, parse};
 /// Where the slots, the timeout tables and the two operators' records begin, in KiB.
 const AREAS: [usize; 5] = [0, 64, 384, 768, 818];
 
-// A window is a mebibyte of mostly zeros, so the input is how much to cut off it, and what to write
-// where: an area, a row of 512 bytes, how many rows get the same, and the row's first words.
-libfuzzer_sys::fuzz_target!(|input: (u16, Vec<(u8, u8, u8, [u32; 13])>)| {
+/// An area, a row of 512 bytes in it, how many rows get the same, and the row's first words.
+type Patch = (u8, u8, u8, [u32; 13]);
+
+// A window is a mebibyte of mostly zeros, so the input is how much to cut off it, and what to write where.
+libfuzzer_sys::fuzz_target!(|input: (u16, Vec<Patch>)| {
     let (cut, patches) = input;
     let mut window = vec![0; WINDOW_SIZE];
     for (area, first_row, rows, words) in patches {
