@@ -15,6 +15,6 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     // What the header check lets through must be safe to decode, in any layout.
     let scanned = scan(&file, size, &Stop::default()).expect("a checked file is readable");
     for tensor in scanned.tensors {
-        assert!(tensor.stats.is_none_or(|stats| stats.count <= 8 * size));
+        assert!(tensor.stats.is_none_or(|stats| stats.count <= 8 * file.len()));
     }
 });
