@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import gedump
@@ -221,3 +222,58 @@ def test_a_large_job_fits_one_screen(cli, tmp_path):
     lines = cli("analyze", tmp_path).stdout.splitlines()
     assert len(lines) <= 24
     assert lines[2].startswith("Culprit  rank 3 (host node9, device 3), core 2")
+
+
+def test_a_rank_that_died_while_sending_is_blamed_rather_than_the_peers_it_holds(tmp_path):
+    for rank in 0, 1, 2, 3, 4, 6, 7:
+        write_window(tmp_path, rank, 8, 5, 5 if rank < 3 else 4, experts=8)
+    assert verdicts(tmp_path) == [("missing_rank", [5])]
+
+
+def test_a_wrong_parameter_of_combine_alone_is_a_mismatch(tmp_path):
+    paths = [write_window(tmp_path, rank, 4, 5, 5) for rank in range(4)]
+    words = np.fromfile(paths[2], "<u4")
+    words[818 * 256 + 3 :][: 8 * 128 : 128] = 64
+    words.tofile(paths[2])
+    assert verdicts(tmp_path) == [("parameter_mismatch", [2])]
+
+
+def test_a_stale_record_of_a_core_that_passed_the_sync_is_not_blamed(tmp_path):
+    job = Job("a5", faults=[(1, 2, 4)])
+    job.ranks[3].records[5][0] = 6
+    job.write(tmp_path)
+    assert verdicts(tmp_path) == [("stuck_core", [1])]
+
+
+def test_one_group_on_the_middle_devices_of_a_host_stays_whole(tmp_path):
+    Job("a3", faults=[(1, 2, 6)]).write(tmp_path, lambda rank: str(rank + 2), without=[2])
+    assert verdicts(tmp_path) == [("stuck_rank", [1])]
+
+
+def test_a_rank_table_keeps_the_halves_of_two_groups_apart(tmp_path):
+    Job("a5", faults=[(1, 2, 4)]).write(tmp_path / "a", without=[2, 3])
+    Job("a5", faults=[(3, 2, 4)]).write(tmp_path / "a", lambda rank: str(rank + 4), without=[0, 1])
+    servers = [{"server_id": "a", "device": [{"device_id": n, "rank_id": n} for n in range(8)]}]
+    (tmp_path / "table.json").write_text(json.dumps({"server_list": servers}))
+    found = verdicts(tmp_path, rank_table=tmp_path / "table.json")
+    assert sorted(found) == [("stuck_core", [1]), ("stuck_core", [3])]
+
+
+@pytest.mark.parametrize("soc", ["a2", "a3-flag"])
+def test_the_second_host_alone_does_not_take_the_blame_of_the_first(tmp_path, soc):
+    Job(soc, 8, faults=[(1, 2, 7)]).write(tmp_path, on_hosts(4), without=range(4))
+    Job(soc, 8, faults=[(1, 2, 9)]).write(tmp_path, on_hosts(4), without=range(4), seconds=86400)
+    Job(soc, 8, faults=never_launches(1)).write(tmp_path, on_hosts(4), without=range(4), seconds=-86400)
+    incidents = gedump.analyze(tmp_path).incidents
+    assert [incident.kind for incident in incidents] == ["undecided"] * 3
+    assert "whole host" in incidents[0].notes[-1]
+
+
+@pytest.mark.parametrize("ending", [".gz", " (1)"])
+def test_a_renamed_file_is_no_missing_rank_and_a_renamed_copy_is_ignored(tmp_path, ending):
+    path = Job("a5", faults=[(2, 1, 4)]).write(tmp_path)[2]
+    shutil.copy(path, f"{path}{ending}")
+    assert (verdicts(tmp_path), gedump.analyze(tmp_path).problems) == ([("stuck_core", [2])], [])
+    path.unlink()
+    assert verdicts(tmp_path) == [("undecided", [])]
+    assert "unpack or rename" in gedump.analyze(tmp_path).problems[0].message

@@ -87,6 +87,11 @@ def _mc2_name(name: str) -> Name | None:
     return Name("mc2", op, op, _number(task), _number(stream), int(time))
 
 
+def is_altered_mc2_name(name: str) -> bool:
+    """Whether a name that did not parse is an MC2 dump's, followed by ".gz", " (1)" or the like."""
+    return _MC2.match(name) is not None
+
+
 def _data_name(match: re.Match[str], doubtful: bool) -> Name:
     op_type, name, task, stream, time, context, thread, csv = match.groups()
     kind: Kind = "statistics" if csv else "overflow" if op_type == OVERFLOW_TYPE else "data"

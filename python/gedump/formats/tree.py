@@ -15,7 +15,7 @@ from gedump import _core
 from gedump.errors import FormatError, cause
 from gedump.formats.files import AnyPath, read_range
 from gedump.formats.mapping import MAPPING_FILE, is_hashed, read_mapping
-from gedump.formats.names import EXCEPTION_FOLDER, Name, parse_name
+from gedump.formats.names import EXCEPTION_FOLDER, Name, is_altered_mc2_name, parse_name
 
 Paths: TypeAlias = AnyPath | Iterable[AnyPath]
 Progress: TypeAlias = Callable[[int, int], None]
@@ -62,11 +62,20 @@ def batches(items: list[_T], progress: Progress | None, done: int = 0, total: in
 
 def find_dumps(paths: Paths, problems: list[Problem]) -> list[Dump]:
     """Every dump once, however many paths or links lead to it."""
-    return [
-        Found(path, folder, real_name, name)
-        for path, folder, real_name, named in walk(paths, problems)
-        if (name := identify(path, folder, real_name, named))
+    dumps, altered = [], []
+    for path, folder, real_name, named in walk(paths, problems):
+        if name := identify(path, folder, real_name, named):
+            dumps.append(Found(path, folder, real_name, name))
+        elif is_altered_mc2_name(real_name):
+            altered.append((path, folder))
+    # Beside a readable dump such a file is a copy. Alone, its rank would pass for missing.
+    covered = {dump.folder for dump in dumps if dump.name.kind == "mc2"} if altered else set()
+    problems += [
+        Problem(path, "not read, since its name has an added ending; unpack or rename it")
+        for path, folder in altered
+        if folder not in covered
     ]
+    return dumps
 
 
 def identify(path: str, folder: str, real_name: str, named: bool) -> Name | None:
@@ -77,7 +86,7 @@ def identify(path: str, folder: str, real_name: str, named: bool) -> Name | None
     if name is None:
         # A hashed name whose line in mapping.csv is lost.
         return Name("data", doubtful=True) if is_hashed(real_name) else None
-    if name.kind == "data" and EXCEPTION_FOLDER in folder and name.stream_id is None:
+    if name.kind == "data" and name.stream_id is None and EXCEPTION_FOLDER in os.path.abspath(folder):
         return msgspec.structs.replace(name, kind="exception")
     return msgspec.structs.replace(name, doubtful=False) if named else name
 

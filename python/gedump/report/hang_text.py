@@ -9,7 +9,7 @@ from gedump.analysis.wording import abridged, counted, listed
 from gedump.report.terminal import Rows, show_command
 
 _ADVICE = {
-    "missing_rank": "read the host log of the missing rank: its process died or never reached this operator",
+    "missing_rank": "if its host's files were copied, its process died or never got here: read its log",
     "no_straggler": "check the links between the devices, and the HCCL and device logs",
 }
 

@@ -36,6 +36,12 @@ class Group(msgspec.Struct, kw_only=True):
     def snapshots(self) -> list[Snapshot]:
         return [*self.ranked.values(), *self.unranked]
 
+    @property
+    def may_be_shifted(self) -> bool:
+        """Whether ranks were assumed from the order of hosts, of which some seem to be absent."""
+        per_host = max(Counter(item.host for item in self.ranked.values()).values(), default=0)
+        return self.rank_source == "assumed" and 0 < per_host <= self.world_size - len(self.ranked)
+
 
 def group_snapshots(snapshots: Sequence[Snapshot], table: RankTable | None) -> list[Group]:
     readable = sorted(
@@ -114,8 +120,9 @@ class _Job:
         self.has_payload_ranks = any(item.rank is not None for item in snapshots)
 
     def _rank(self, snapshot: Snapshot) -> int | None:
-        if self.has_payload_ranks:
-            return snapshot.rank
+        return snapshot.rank if self.has_payload_ranks else self._rank_in_block(snapshot)
+
+    def _rank_in_block(self, snapshot: Snapshot) -> int | None:
         rank = self.global_ranks.get(snapshot.file)
         return rank % self.world_size if rank is not None and self.world_size else rank
 
@@ -130,7 +137,10 @@ class _Job:
         return max(self._claims(snapshots).values(), default=0)
 
     def groups(self) -> list[Group]:
-        blocks = [self.snapshots] if self.has_payload_ranks else _by(self.snapshots, self._block)
+        in_blocks = not self.has_payload_ranks or (
+            self.table_used and all(self._rank_in_block(item) == item.rank for item in self.snapshots)
+        )
+        blocks = _by(self.snapshots, self._block) if in_blocks else [self.snapshots]
         launches = (
             part
             for block in blocks

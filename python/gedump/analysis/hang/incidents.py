@@ -76,7 +76,12 @@ def _diagnose(group: Group) -> tuple[Verdict, dict[int, set[int]]]:
     if group.contested:
         why = f"several files claim {listed('rank', group.contested)}; give each host and run its own folder"
         return Verdict("undecided", [why, *whereabouts(diagnosis.places())]), diagnosis.waits
-    return diagnosis.verdict(), diagnosis.waits
+    verdict = diagnosis.verdict()
+    # A rank that is itself in a wait is singled out by its number alone.
+    if group.may_be_shifted and diagnosis.waits.keys() & set(verdict.culprits):
+        why = f"the others wait for {listed('rank', verdict.culprits)}, but not every host's files are here"
+        verdict = Verdict("undecided", [why, *whereabouts(diagnosis.places())])
+    return verdict, diagnosis.waits
 
 
 def _rank(rank: int | None, snapshot: Snapshot, stage_names: list[str]) -> Rank:
@@ -135,6 +140,8 @@ def _add_global_ranks(ranks: list[Rank], group: Group, table: RankTable | None) 
     order = "(hosts by name, then devices); --rank-table overrides that"
     if group.rank_source == "assumed" and group.ranked:
         notes.append(f"ranks are assumed from the folders {order}")
+        if group.may_be_shifted:
+            notes.append("the files of a whole host seem to be absent, which shifts the assumed ranks")
     elif is_credible and offsets - {0}:
         notes.append(f"global ranks are assumed from the folders {order}")
     return notes

@@ -62,6 +62,9 @@ def read_progress(dump: PackedDump) -> Progress:
         return progress
     front = max(stages.values())
     progress.stage = front
+    if kernel.family == ARCH35.family and front in kernel.syncs and min(stages.values()) < front:
+        # Records share cache lines, so one may lag behind its core.
+        stages.update(dict.fromkeys(_cores_past_sync(dump), front))
     if _is_finished(kernel, stages):
         progress.activity = "finished"
     elif front == kernel.core0_stage:
@@ -167,8 +170,8 @@ def _add_wait(progress: Progress, dump: PackedDump) -> None:
         progress.waits_for = _absent_from_barrier(dump, dump.world_size)
 
 
-def _add_slot_wait(progress: Progress, dump: PackedDump) -> None:
-    """Core c signals and awaits ranks c, c + cores, ..., then stores the sync's number as its count."""
+def _sync_state(dump: PackedDump) -> tuple[int, list[int], list[int]]:
+    """The number of the current sync (0 if unknown), each rank's slot and each core's count."""
     cores = len(dump.cores)
     slots = _rank_slots(dump, dump.world_size or seen_ranks(dump))
     counts = _words(dump, "core_counts", "i", cores)
@@ -176,9 +179,22 @@ def _add_slot_wait(progress: Progress, dump: PackedDump) -> None:
         counts or _words(dump, "sync_area", "i", cores * _SLOT_WORDS, _CORE_COUNTS_OFFSET // 4)[::_SLOT_WORDS]
     )
     if not slots or not counts or dump.tiling.get("topoType"):
-        return
+        return 0, [], []
     own_slot = slots[dump.rank] if dump.rank is not None and dump.rank < len(slots) else 0
-    number = max(*counts, own_slot)
+    return max(*counts, own_slot, int(any(slots))), slots, counts
+
+
+def _cores_past_sync(dump: PackedDump) -> list[int]:
+    """The cores that have done their part of a sync that others are still in."""
+    number, _, counts = _sync_state(dump)
+    done = [core for core, count in enumerate(counts) if count == number]
+    return done if len(done) < len(counts) else []
+
+
+def _add_slot_wait(progress: Progress, dump: PackedDump) -> None:
+    """Core c signals and awaits ranks c, c + cores, ..., then stores the sync's number as its count."""
+    cores = len(dump.cores)
+    number, slots, counts = _sync_state(dump)
     if number == 0:
         return
     progress.waits_for = [rank for rank, slot in enumerate(slots) if slot < number]

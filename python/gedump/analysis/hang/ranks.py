@@ -28,6 +28,8 @@ def assumed_ranks(snapshots: Sequence[Snapshot], world_size: int | None) -> dict
     placed = [(snapshot, snapshot.device) for snapshot in snapshots if snapshot.device is not None]
     hosts = sorted({snapshot.host for snapshot, _ in placed}, key=natural_key)
     devices = sorted({device for _, device in placed})
+    if not devices:
+        return {}
     if len(placed) > len(hosts) * len(devices) or len(devices) == len(placed) > len(hosts) > 1:
         # Hosts share one tree, or the folders are numbered across the job.
         return {snapshot.file: device for snapshot, device in placed}
@@ -36,7 +38,10 @@ def assumed_ranks(snapshots: Sequence[Snapshot], world_size: int | None) -> dict
         parents = set(map(dirname, hosts))
         unlisted = {item.host for item in snapshots if not item.is_readable and dirname(item.host) in parents}
         hosts = sorted(unlisted.union(hosts), key=natural_key)
-    if devices and not (world_size and len(hosts) * len(devices) % world_size == 0):
+    if world_size and len(hosts) == 1 and _straddles(devices, world_size):
+        # One group on a host's middle devices, rather than the ends of two.
+        return {snapshot.file: device - devices[0] for snapshot, device in placed}
+    if not (world_size and len(hosts) * len(devices) % world_size == 0):
         # Some device left no file on any host, and must keep its number.
         count = devices[-1] + 1
         if (
@@ -53,6 +58,11 @@ def assumed_ranks(snapshots: Sequence[Snapshot], world_size: int | None) -> dict
         snapshot.file: host_index[snapshot.host] * len(devices) + device_index[device]
         for snapshot, device in placed
     }
+
+
+def _straddles(devices: list[int], world_size: int) -> bool:
+    first, last = devices[0], devices[-1]
+    return last - first < world_size and first // world_size != last // world_size
 
 
 def rank_from_neighbours(snapshot: Snapshot, ranked: dict[int, Snapshot], world_size: int) -> int | None:

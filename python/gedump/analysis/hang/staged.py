@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from gedump.analysis.findings import IncidentKind
 from gedump.analysis.hang.summary import Snapshot
-from gedump.analysis.hang.verdict import Verdict, blame_absent, whereabouts
+from gedump.analysis.hang.verdict import Verdict, blame_absent, nothing_known, whereabouts
 from gedump.analysis.wording import abridged, listed
 
 
@@ -88,7 +88,10 @@ class StagedDiagnosis:
         all_wait_blindly = not self.waits and len(self._having("waiting")) == len(self.ranks)
         if all_wait_blindly and len(set(self.position.values())) == 1 and len(self.absent) < len(self.ranks):
             suspects = self.absent
-        return blame_absent(suspects, self.unreadable, self._waiters(suspects)) if suspects else None
+        if not suspects:
+            return None
+        evidence = self._waiters(suspects) + nothing_known(self.absent - suspects)
+        return blame_absent(suspects, self.unreadable, evidence)
 
     def _blame_last(self) -> Verdict | None:
         """One rank alone behind all others, when nothing shows that it waits for a peer."""
@@ -133,8 +136,7 @@ class StagedDiagnosis:
             evidence.append(f"{listed('rank', behind, 'has', 'have')} not begun execution {self.latest}")
         reasons = [self._reason(rank, named=len(culprits) > 1) for rank in culprits]
         evidence += abridged(reasons, 4) + self._waiters(set(culprits))
-        if self.absent:
-            evidence.append(f"nothing is known of {listed('rank', self.absent)}, with no readable file")
+        evidence += nothing_known(self.absent)
         if not self.ranks[earliest].has_table:
             evidence.append("this operator's stages are not known, so take the verdict as a lead")
         stage = None if self.ranks[earliest].activity == "unknown" else self.ranks[earliest].stage_name

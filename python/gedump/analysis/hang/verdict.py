@@ -28,6 +28,10 @@ def whereabouts(places: Mapping[int, str], limit: int = 6) -> list[str]:
     return abridged([f"{listed('rank', ranks, 'is', 'are')} {place}" for place, ranks in groups], limit)
 
 
+def nothing_known(ranks: Collection[int]) -> list[str]:
+    return [f"nothing is known of {listed('rank', ranks)}, with no readable file"] if ranks else []
+
+
 def blame_absent(ranks: Collection[int], unreadable: Collection[int], evidence: list[str]) -> Verdict:
     """The others wait for `ranks`, which have no readable file."""
     if lost := set(ranks) & set(unreadable):

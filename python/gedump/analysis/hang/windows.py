@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from gedump.analysis.findings import IncidentKind
 from gedump.analysis.hang.summary import Snapshot
-from gedump.analysis.hang.verdict import Verdict, blame_absent, whereabouts
+from gedump.analysis.hang.verdict import Verdict, blame_absent, nothing_known, whereabouts
 from gedump.analysis.wording import listed
 from gedump.formats.mc2_window import Window
 
@@ -92,10 +92,12 @@ class WindowDiagnosis:
         return lines
 
     def _blame_parameters(self) -> Verdict | None:
-        launches: dict[int, dict[int, tuple[int, ...]]] = defaultdict(dict)
+        launches: dict[tuple[int, int], dict[int, tuple[int, ...]]] = defaultdict(dict)
         for rank, window in self.ranks.items():
-            operator = window.dispatch or window.operator
-            launches[window.launches[0]][rank] = tuple(getattr(operator, field) for field in _PARAMETERS)
+            for turn, operator in enumerate((window.dispatch, window.combine)):
+                if operator:
+                    parameters = tuple(getattr(operator, field) for field in _PARAMETERS)
+                    launches[turn, window.launches[turn]][rank] = parameters
         for _, given in sorted(launches.items()):
             (usual, votes), *rest = Counter(given.values()).most_common()
             if not rest:
@@ -138,6 +140,12 @@ class WindowDiagnosis:
             return None
         # Ranks that provably wait for a peer are held back, not at fault.
         culprits = [rank for rank in behind if not self.waits[rank]]
+        windows = [self.ranks[rank] for rank in culprits]
+        if len(windows) > 1 and all(_is_waiting(window) and not _lagging_cores(window) for window in windows):
+            # A rank that dies while it sends holds just the peers that it has not reached.
+            silent = self.absent.difference(*(window.operator.arrived for window in windows))
+            if silent:
+                return blame_absent(silent, self.unreadable, self._others(silent))
         if culprits:
             return self._blame(culprits)
         held_by = set().union(*(self.waits[rank] for rank in behind))
@@ -183,8 +191,7 @@ class WindowDiagnosis:
             for rank, lagging in cores.items()
         ][:3]
         evidence += self._others(culprits)
-        if self.absent:
-            evidence.append(f"nothing is known of {listed('rank', self.absent)}, with no readable file")
+        evidence += nothing_known(self.absent)
         return Verdict(kind, evidence, culprits, cores, first.stage)
 
     def _undecided(self, why: str) -> Verdict:
