@@ -37,14 +37,17 @@ pub struct Scanned {
     pub is_mask: bool,
     /// The file does not say which lanes are padding, and that matters to the counts.
     pub padding_unknown: bool,
+    /// Why a fault could hide behind clean statistics, or empty.
+    pub undecided: &'static str,
 }
 
 impl Scanned {
+    fn faults(&self, stats: &Stats) -> usize {
+        if self.dtype == "FLOAT16" { stats.suspicious() } else { stats.nan + stats.pos_inf + stats.neg_inf }
+    }
+
     fn is_plain(&self) -> bool {
-        self.stats.is_some_and(|stats| match self.dtype.as_str() {
-            "FLOAT16" => stats.suspicious() == 0,
-            _ => stats.nan + stats.pos_inf + stats.neg_inf == 0,
-        })
+        self.undecided.is_empty() && self.stats.is_some_and(|stats| self.faults(&stats) == 0)
     }
 }
 
@@ -79,6 +82,7 @@ fn scan_tensor(file: &(impl ReadAt + Sync), tensor: Tensor, stop: &Stop) -> Resu
         stats: None,
         is_mask: false,
         padding_unknown: false,
+        undecided: "",
     };
     let Some(dtype) =
         Dtype::decodable(&scanned.dtype).filter(|_| matches!(state, State::Intact | State::Slice))
@@ -98,10 +102,17 @@ fn scan_tensor(file: &(impl ReadAt + Sync), tensor: Tensor, stop: &Stop) -> Resu
     // Where the shapes allow several readings, only what is bad in the mildest is certainly no padding.
     let readings =
         origins.iter().map(|origin| stats::of_source(&source, &origin.blocks)).collect::<Result<Vec<_>>>()?;
-    if let Some((stats, origin)) = readings.iter().zip(&origins).min_by_key(|(stats, _)| stats.suspicious()) {
+    if let Some((stats, origin)) =
+        readings.iter().zip(&origins).min_by_key(|(stats, _)| scanned.faults(stats))
+    {
+        let faults = scanned.faults(stats);
+        let readings_differ = readings.iter().any(|other| scanned.faults(other) != faults);
         scanned.stats = Some(*stats);
-        scanned.padding_unknown = (padding_unknown && stats.suspicious() > 0)
-            || readings.iter().any(|other| other.suspicious() != stats.suspicious());
+        scanned.padding_unknown = (padding_unknown && faults > 0) || readings_differ;
+        if readings_differ && faults == 0 {
+            scanned.undecided =
+                "a tensor's shapes fit several layouts, and its bad values are padding in only some";
+        }
         if stats.neg_inf > 0 || (stats.at_lowest > 0 && dtype.is_float16()) {
             scanned.is_mask = looks_like_mask(&source, origin)?;
         }

@@ -188,9 +188,9 @@ def test_the_earliest_origin_leads_despite_clock_skew_and_repeats_fold(tmp_path)
     assert (second.op_name, second.devices, second.repeats) == ("reduce", [0, 1, 3], 5)
 
 
-def write_statistics(folder, name, dtype="FLOAT16", **figures):
+def write_statistics(folder, name, dtype="FLOAT16", shape=(8,), **figures):
     figures = {"count": 8, "nan": 0, "pos_inf": 0, "neg_inf": 0} | figures if figures else {}
-    row = Row(role="output", index=0, size=16, dtype=dtype, format="ND", shape=(8,), **figures)
+    row = Row(role="output", index=0, size=16, dtype=dtype, format="ND", shape=shape, **figures)
     folder.path("Op", name, ".csv").write_text(statistics_text([row]))
 
 
@@ -250,3 +250,74 @@ def test_an_exception_stands_beside_the_incident_of_its_task(cli, data, tmp_path
     shutil.copy(next(data.rglob("exception_info.2.5.*")), twin)
     assert [report.incident for report in gedump.analyze(tmp_path).exceptions] == [0]
     assert "Task     A kernel raised an exception (device 5" in cli("analyze", tmp_path).stdout
+
+
+def test_an_exception_is_recognised_from_inside_its_folder(data, tmp_path, monkeypatch):
+    (folder := tmp_path / "extra-info" / "data-dump" / "0").mkdir(parents=True)
+    shutil.copy(next(data.rglob("exception_info.2.5.*")), folder / f"Add.add.5.{EPOCH}")
+    monkeypatch.chdir(folder)
+    assert len(gedump.analyze(".").exceptions) == 1
+
+
+def test_no_paths_are_no_all_clear():
+    with pytest.raises(gedump.GedumpError, match="no paths"):
+        gedump.analyze([])
+
+
+def test_a_bystander_does_not_absorb_negative_infinity(tmp_path):
+    chain(step(tmp_path / "same"), {"log": values(-INF), "other": values(), "mul": values(NAN)}, False)
+    assert summary(tmp_path / "same") == (1, [("log", "inf", False)])
+    chain(step(tmp_path / "more"), {"log": values(-INF), "other": values(), "mul": values(NAN, NAN)}, False)
+    verdict = gedump.analyze(tmp_path / "more").verdict
+    assert verdict.op_name == "mul"
+    assert any("the -Inf of log may be the cause" in line for line in verdict.evidence)
+
+
+def test_a_softmax_does_absorb_negative_infinity(tmp_path):
+    folder = step(tmp_path)
+    folder.op("add", values(-INF))
+    folder.op("softmax", values(), op_type="SoftmaxV2")
+    folder.op("div", values(NAN))
+    assert summary(tmp_path) == (1, [("div", "nan", False), ("add", "inf", True)])
+
+
+@both_ways
+def test_a_mask_excuses_its_transpose_but_not_scattered_saturation(tmp_path, with_inputs):
+    chain(step(tmp_path / "a"), {"mask": masked(-65504), "next": masked(-65504).T.copy()}, with_inputs)
+    assert summary(tmp_path / "a") == (0, [])
+    for name, scattered in ("b", values(-65504)), ("c", values(-65504, -INF)):
+        chain(
+            step(tmp_path / name), {"mask": masked(-65504), "next": scattered, "end": values()}, with_inputs
+        )
+        assert summary(tmp_path / name) == (1, [("next", "saturation", False)])
+
+
+def test_statistics_of_another_shape_are_not_excused_by_a_mask(tmp_path):
+    folder = step(tmp_path)
+    write_statistics(folder, "mask", min=-65504.0, max=0.0)
+    write_statistics(folder, "scores", min=-65504.0, max=3.0)
+    write_statistics(folder, "matmul", shape=(4, 2), min=-65504.0, max=3.0)
+    assert summary(tmp_path) == (1, [("matmul", "saturation", False)])
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "status"),
+    [
+        ("Max Value,Min Value", "2,1", 2),
+        ("Nan Count", "0", 2),
+        ("Max Value,Min Value,Nan Count", "2,1,0", 0),
+        ("Avg Value", "1", 0),
+        ("l2norm", "inf", 1),
+    ],
+)
+def test_statistics_that_cannot_show_a_fault_give_no_all_clear(tmp_path, columns, cells, status):
+    head = f"Input/Output,Index,Data Size,Data Type,Format,Shape,{columns}\n"
+    step(tmp_path).path("Op", "x", ".csv").write_text(f"{head}Output,0,8,DT_FLOAT,ND,2,{cells}\n")
+    assert gedump.analyze(tmp_path).exit_status == status
+
+
+def test_a_nan_that_is_padding_in_only_one_reading_is_no_all_clear(tmp_path):
+    array = np.ones((2, 3, 2, 3), np.float16)
+    array[1, 2] = NAN
+    Step(tmp_path).op("x", fractal_z(array))
+    assert summary(tmp_path) == (2, [])

@@ -62,8 +62,10 @@ def link_exceptions(
     by_task: dict[tuple[object, ...], int] = {}
     for snapshot in snapshots:
         if snapshot.file in incident_of:
-            key = snapshot.host, snapshot.device, snapshot.name.stream_id, snapshot.name.task_id
-            by_task.setdefault(key, incident_of[snapshot.file])
+            # One form of exception file has no stream in its name.
+            for stream in snapshot.name.stream_id, None:
+                key = snapshot.host, snapshot.device, stream, snapshot.name.task_id
+                by_task.setdefault(key, incident_of[snapshot.file])
     reports = [
         replace(report, incident=by_task.get((place.root, place.device, report.stream_id, report.task_id)))
         for place, report in summaries

@@ -12,6 +12,7 @@ from gedump.analysis.numerics.diagnosis import Event, find_events, fold_events
 from gedump.analysis.numerics.lanes import Lane, make_lanes, unchecked_tensors
 from gedump.analysis.summaries import Summaries, summarize
 from gedump.analysis.wording import counted
+from gedump.errors import ArgumentError
 from gedump.formats.files import AnyPath
 from gedump.formats.rank_table import RankTable, read_rank_table
 from gedump.formats.tree import Paths, Problem, Progress, as_list, find_dumps
@@ -45,7 +46,8 @@ def run_analysis(
     paths: Paths, rank_table: AnyPath | None, scheduler: str | None, progress: Progress | None
 ) -> Analysis:
     table = read_rank_table(rank_table) if rank_table else None
-    roots = as_list(paths)
+    if not (roots := as_list(paths)):
+        raise ArgumentError("no paths were given")
     if scheduler is None:
         problems: list[Problem] = []
         dumps = find_dumps(roots, problems)

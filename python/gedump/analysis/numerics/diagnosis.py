@@ -23,6 +23,7 @@ class Event:
     position: int | None
     time: int
     is_mask: bool = False
+    in_place: bool = False
 
 
 def find_events(
@@ -44,6 +45,7 @@ def find_events(
                 origin.position,
                 lane.runs[origin.position].time,
                 origin.is_mask,
+                origin.in_place,
             )
             for origin in find_origins(lane.runs)
         ]
@@ -95,7 +97,8 @@ def fold_events(events: Sequence[Event]) -> list[Numeric]:
         finding = event.finding
         moment = (finding.step or 0, event.position) if by_position else ()
         # Of one operator's findings: what it was given, what the chip says, what it wrote.
-        turn = 0 if finding.source == "outside" else 1 if finding.kind == "overflow_record" else 2
+        was_given = finding.source == "outside" and not event.in_place
+        turn = 0 if was_given else 1 if finding.kind == "overflow_record" else 2
         return finding.benign, event.is_mask, moment, event.time, turn
 
     folded: dict[tuple[object, ...], Numeric] = {}

@@ -94,12 +94,15 @@ def _provenance(origin: Origin, lane: Lane) -> list[str]:
         outputs = [other for other in run.tensors if other.role == "output"]
         if not outputs and origin.position:
             lines.append(f"outputs were not dumped; {lane.runs[origin.position - 1].op_name} ran just before")
-        if tensor.address and any(other.address == tensor.address for other in outputs):
+        if origin.in_place:
             lines.append("the operator works in place, so the dumped input may be its own result")
     elif origin.inputs_known:
         lines.append("its inputs hold no such value")
     else:
         lines.append("its inputs were not dumped; it is the first to hold them, in order of execution")
+    if origin.rival:
+        earlier = lane.runs[origin.rival.position].op_name
+        lines.append(f'the -Inf of {earlier} may be the cause instead; "dump_mode": "all" would tell')
     if origin.follows_mask:
         lines.append("it follows a mask of -Inf; a row that is masked whole turns to NaN")
     if origin.is_mask:
@@ -126,7 +129,8 @@ def _fate(origin: Origin, lane: Lane) -> list[str]:
     if origin.escalated_at is not None:
         lines.append(f"{lane.runs[origin.escalated_at].op_name} turns them into NaN or +Inf")
     elif origin.absorbed_at is not None:
-        lines.append(f"the -Inf is gone after {lane.runs[origin.absorbed_at].op_name}")
+        how = " (by order)" if origin.absorbed_by_order else ""
+        lines.append(f"the -Inf is gone after {lane.runs[origin.absorbed_at].op_name}{how}")
     elif origin.taint is Taint.NEG_INF:
         lines.append("no later operator in the dump absorbs them")
     elif max([origin.position, *origin.heirs]) < len(lane.runs) - 1 and not origin.heirs:

@@ -61,7 +61,9 @@ def unchecked_tensors(lanes: Sequence[Lane], problems: list[Problem]) -> list[st
     harmless = set()
     for lane in lanes:
         blind = []
+        undecided: dict[str, str] = {}
         for run in (run for run in lane.runs if not run.is_plain and not run.problem):
+            undecided |= {tensor.undecided: run.file for tensor in run.tensors if tensor.undecided}
             for tensor in (tensor for tensor in run.tensors if not tensor.stats):
                 dtype = dtype_named(tensor.dtype)
                 # The device leaves out the statistics of BF16 and later types, and then their name too.
@@ -69,6 +71,7 @@ def unchecked_tensors(lanes: Sequence[Lane], problems: list[Problem]) -> list[st
                     blind.append(run)
                 else:
                     harmless.add(tensor.dtype)
+        problems += [Problem(file, reason) for reason, file in undecided.items()]
         if blind:
             count = counted(len(blind), "tensor")
             message = f"no statistics for {count} in this folder; dump tensors to have them checked"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -13,6 +15,10 @@ from gedump.analysis.numerics.summary import FLOAT16_MAX, Run, Scanned
 _FILLERS = frozenset(["Const", "Constant", "ConstantOfShape", "Fill", "FillD", "FillV2", "Fills"])
 # These read no values, so they absorb none.
 _BLIND = _FILLERS | {"Shape", "ShapeN", "Size"}
+# These turn -Inf into an ordinary value.
+_ABSORBER = re.compile(
+    r".*Softmax|(Exp|Sigmoid|Tanh|Relu|Clip|Where|Select|MaskedFill|Max|Maximum|ReduceMax|TopK)(?![a-z])"
+)
 
 
 class Taint(IntEnum):
@@ -37,12 +43,17 @@ class Origin:
     is_mask: bool
     position: int
     inputs_known: bool
+    in_place: bool
+    """Whether the operator wrote its result over the tensor."""
     follows_mask: bool = False
+    rival: Origin | None = None
+    """An earlier -Inf that is only presumed gone, and may be the real cause."""
     heirs: list[int] = field(default_factory=list)
     """The positions of the operators that inherited the values."""
     by_order: bool = False
     """Whether any link to an heir rests on the order alone."""
     absorbed_at: int | None = None
+    absorbed_by_order: bool = False
     escalated_at: int | None = None
     """Where this -Inf became NaN or +Inf."""
 
@@ -57,6 +68,17 @@ class Origin:
             # A mask is meant to be there, so whoever makes more of it than a mask is at fault.
             return not self.is_mask or (bad.taint is Taint.NEG_INF and bad.is_mask)
         return self.taint is bad.taint
+
+
+def _floor_share(tensor: Scanned) -> float:
+    stats = tensor.stats
+    return (stats.neg_inf + stats.at_lowest) / stats.count if stats and stats.count else 0
+
+
+def _footprint(tensor: Scanned) -> tuple[int, int]:
+    """The values in all and the non-finite ones, which an operator on single elements keeps."""
+    stats = tensor.stats
+    return (stats.count, stats.nan + stats.pos_inf + stats.neg_inf) if stats else (0, 0)
 
 
 def find_origins(runs: Sequence[Run]) -> list[Origin]:
@@ -78,18 +100,21 @@ class _Tracer:
         self.writers: dict[int, Origin | None] = {}
         """For each address that was written, where its bad values began."""
         self.mask_addresses: set[int] = set()
+        self.presumed_gone: Origin | None = None
+        """The latest -Inf that is no mask and was followed by a clean operator, maybe not its reader."""
+        self.latest_mask: Scanned | None = None
         masks = [at for at, run in enumerate(runs) if any(tensor.is_mask for tensor in run.tensors)]
-        self.first_mask, self.last_mask = (masks[0], masks[-1]) if masks else (len(runs), -1)
+        self.last_mask_position = max(masks, default=-1)
 
     def visit(self, position: int, run: Run) -> None:
         self.position, self.run = position, run
         inputs = [tensor for tensor in run.tensors if tensor.role == "input"]
         outputs = [tensor for tensor in run.tensors if tensor.role == "output"]
         self.inputs_known = bool(inputs) and all(tensor.stats for tensor in inputs)
-        self.reads_mask = False
+        self.masks_read: list[Scanned] = []
         inputs = [tensor for tensor in inputs if not self._holds_the_result(tensor, outputs)]
         sources = [self._source_of_input(bad) for bad in self._bad(inputs)]
-        self.reads_mask = any(self._is_mask(tensor) for tensor in inputs)
+        self.masks_read = [tensor for tensor in inputs if self._is_mask(tensor)]
 
         bad_outputs = self._bad(outputs)
         for tensor in outputs:
@@ -104,6 +129,7 @@ class _Tracer:
             if position not in (origin.position, *origin.heirs[-1:]):
                 origin.heirs.append(position)
         self._absorb(sources, carried, is_traced=self.inputs_known and bool(outputs))
+        self.latest_mask = next((tensor for tensor in run.tensors if tensor.is_mask), self.latest_mask)
 
     def _holds_the_result(self, tensor: Scanned, outputs: list[Scanned]) -> bool:
         """Tensors are dumped after their operator, so the input of one that works in place is lost."""
@@ -118,17 +144,24 @@ class _Tracer:
         stats = tensor.stats
         if not stats or not (stats.neg_inf or (stats.at_lowest and tensor.dtype == "FLOAT16")):
             return False
-        # A mask stays one when it is transposed or broadcast.
-        if (
-            tensor.is_mask
-            or self.reads_mask
-            or (tensor.role == "input" and tensor.address in self.mask_addresses)
+        if tensor.is_mask or (tensor.role == "input" and tensor.address in self.mask_addresses):
+            return True
+        # A mask stays one when it is transposed or broadcast, and keeps its share of the values.
+        share = _floor_share(tensor)
+        # Statistics may lack the counts, and a constant can be put anywhere.
+        if any(
+            self.run.name.kind == "statistics" or _floor_share(mask) == 1 or 2 * share >= _floor_share(mask)
+            for mask in self.masks_read
         ):
             return True
         if stats.neg_inf == stats.count or stats.max == -FLOAT16_MAX:
-            return self._is_constant(tensor) or (stats.count == 1 and self.position < self.last_mask)
-        # Statistics show no pattern, but they do show the mask that comes before masked scores.
-        return self.run.name.kind == "statistics" and self.position > self.first_mask
+            return self._is_constant(tensor) or (stats.count == 1 and self.position < self.last_mask_position)
+        if not (mask := self.latest_mask):
+            return False
+        if self.run.name.kind == "statistics":
+            # Statistics show no pattern, but they do show the mask that comes before masked scores.
+            return tensor.shape[-1:] == mask.shape[-1:] or tensor.padding_unknown or mask.padding_unknown
+        return not self.inputs_known and math.isclose(share, _floor_share(mask))
 
     def _bad(self, tensors: Iterable[Scanned]) -> list[_Bad]:
         found = []
@@ -138,7 +171,7 @@ class _Tracer:
             is_mask, is_half = self._is_mask(tensor), tensor.dtype == "FLOAT16"
             # A constant at the limit is a bound, as in a clip.
             pinned_high = stats.at_highest and not self._is_constant(tensor)
-            pinned_low = stats.at_lowest and not stats.neg_inf and not is_mask
+            pinned_low = stats.at_lowest and not is_mask
             if stats.nan or stats.pos_inf:
                 found.append(_Bad(Taint.NAN_OR_POS_INF, tensor, False))
             elif is_half and (pinned_high or pinned_low):
@@ -164,6 +197,8 @@ class _Tracer:
             origin = self._begin(bad)
             nearby = sources if self.inputs_known else self.unabsorbed
             origin.follows_mask = not bad.is_mask and any(source.is_mask for source in nearby)
+            if not self.inputs_known and not bad.is_mask and bad.taint is not Taint.SATURATED:
+                origin.rival = self.presumed_gone
         return self._hold(origin, bad)
 
     def _source_by_order(self, bad: _Bad) -> Origin | None:
@@ -172,19 +207,25 @@ class _Tracer:
             self.faults.get(bad.taint),
             *reversed(self.unabsorbed),
         ]
+        if self.presumed_gone and _footprint(self.presumed_gone.tensor) == _footprint(bad.tensor):
+            candidates.append(self.presumed_gone)
         origin = next((origin for origin in candidates if origin and origin.explains(bad)), None)
         if origin and origin.position != self.position:
             origin.by_order = True
         return origin
 
     def _begin(self, bad: _Bad) -> Origin:
-        self.origins.append(Origin(*bad, self.position, self.inputs_known))
+        written = [tensor.address for tensor in self.run.tensors if tensor.role == "output"]
+        in_place = bad.tensor.role == "input" and bad.tensor.address in filter(None, written)
+        self.origins.append(Origin(*bad, self.position, self.inputs_known, in_place))
         return self.origins[-1]
 
     def _hold(self, origin: Origin, bad: _Bad) -> Origin:
         """Notes that a tensor holds values that began at `origin`."""
         if bad.tensor.address:
             self.writers[bad.tensor.address] = origin
+        if origin is self.presumed_gone:
+            self.presumed_gone = None
         if origin.taint is not Taint.NEG_INF:
             self.faults[origin.taint] = origin
         elif origin.escalated_at is None and bad.taint is Taint.NAN_OR_POS_INF:
@@ -203,5 +244,9 @@ class _Tracer:
         for origin in [origin for origin in self.unabsorbed if origin not in carried]:
             # With inputs to go by, only a reader absorbs. A mask's reader may not have been dumped.
             if origin in sources or origin.is_mask or not is_traced:
-                origin.absorbed_at = self.position
+                origin.absorbed_at, origin.absorbed_by_order = self.position, origin not in sources
+                if origin.absorbed_by_order and not (
+                    origin.is_mask or _ABSORBER.match(self.run.name.op_type)
+                ):
+                    self.presumed_gone = origin
                 del self.unabsorbed[origin]

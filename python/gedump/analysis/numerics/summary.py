@@ -10,6 +10,7 @@ import msgspec
 from gedump import _core
 from gedump.errors import FormatError, cause
 from gedump.formats.container import Role
+from gedump.formats.dtypes import dtype_named
 from gedump.formats.names import Name
 from gedump.formats.operator_dump import read_operator_dumps
 from gedump.formats.overflow_record import OverflowRecord
@@ -31,6 +32,8 @@ class Scanned(msgspec.Struct, gc=False, array_like=True):
     stats: Stats | None
     is_mask: bool = False
     padding_unknown: bool = False
+    undecided: str = ""
+    """Why a fault could hide behind clean statistics."""
 
 
 class Run(msgspec.Struct, gc=False, array_like=True):
@@ -115,8 +118,14 @@ def scan_row(row: Row) -> Scanned:
     # Where a count was not chosen, the other figures show whether there is at least one.
     pos_inf = row.pos_inf if row.pos_inf is not None else int(math.inf in (row.max, row.mean))
     neg_inf = row.neg_inf if row.neg_inf is not None else int(-math.inf in (row.min, row.mean))
+    if row.l2_norm == math.inf and (row.max, row.pos_inf) == (None, None) and not neg_inf:
+        pos_inf = 1
     suspects = (row.max, row.min, row.l2_norm, None if pos_inf and neg_inf else row.mean)
     nan = row.nan if row.nan is not None else int(any(value != value for value in suspects))
+    has_sum = (row.mean, row.l2_norm) != (None, None)
+    shows_faults = has_sum or (row.nan is not None and (row.max, row.pos_inf) != (None, None))
+    if dtype_named(row.dtype).is_float and not shows_faults and not (nan or pos_inf):
+        tensor.undecided = "these statistics cannot rule out NaN and Inf; add Avg to dump_stats"
     count = row.count if row.count is not None else math.prod(row.shape[:32])
     low, high, mean, norm = (
         value if value is not None and math.isfinite(value) else math.nan
