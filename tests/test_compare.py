@@ -77,8 +77,8 @@ def test_a_tensor_that_spans_several_threads_is_summed_whole(tmp_path):
     assert (tensor.count, tensor.max_absolute_error) == (golden.size, pytest.approx(64, abs=0.1))
 
 
-def test_large_ordinary_values_are_not_taken_for_masks(tmp_path):
-    golden = noise(4000) * 1e5
+@pytest.mark.parametrize("golden", [noise(4000) * 1e5, noise(4000) - 20000])
+def test_large_ordinary_values_are_not_taken_for_masks(tmp_path, golden):
     (tensor,) = compare_one(tmp_path, golden * 1.001, golden).tensors
     assert (tensor.count, tensor.masked) == (4000, 0)
 
@@ -154,10 +154,19 @@ def test_different_steps_pair_only_when_their_folders_are_named(tmp_path):
     assert gedump.compare(mine.folder, golden.folder).exit_status == 0
 
 
-def test_a_second_run_in_one_folder_is_no_all_clear(tmp_path):
+def test_of_two_models_the_one_that_both_sides_have_is_compared(tmp_path):
+    step(tmp_path / "mine", model="encoder").op("op", noise(9, seed=1))
+    for side in "mine", "golden":
+        step(tmp_path / side, model="decoder", time=EPOCH + 1000).op("op", noise(9))
+    assert verdict(tmp_path).exit_status == 0
+
+
+@pytest.mark.parametrize("models", [("net", "net"), ("first", "second")])
+def test_a_second_run_in_one_folder_is_no_all_clear(tmp_path, models):
     step(tmp_path / "golden").op("op", noise(9))
-    step(tmp_path / "mine").op("op", noise(9))
-    step(tmp_path / "mine", started="20260102120000", time=EPOCH + 10**9).op("op", noise(9, seed=1))
+    step(tmp_path / "mine", model=models[0]).op("op", noise(9))
+    later = step(tmp_path / "mine", model=models[1], started="20260102120000", time=EPOCH + 10**9)
+    later.op("op", noise(9, seed=1))
     result = verdict(tmp_path)
     assert result.exit_status == 2
     assert "holds 2 runs" in result.problems[0].message
@@ -176,6 +185,28 @@ def test_a_fused_output_stands_against_its_original(sides, tmp_path):
         ("trans", "relu"),
     ]
     assert result.exit_status == 0
+
+
+@pytest.mark.parametrize(("op_type", "compared"), [("Conv2D", ["output"]), ("ReluV2", ["input", "output"])])
+def test_inputs_are_not_compared_where_the_operator_may_be_a_fusion(sides, tmp_path, op_type, compared):
+    x = noise(4, 8)
+    sides[0].op("relu", Stored(x.clip(0), original_op=("relu", 0, "ND")), inputs=[x], op_type=op_type)
+    sides[1].op("relu", x.clip(0), inputs=[x], op_type="Relu")
+    assert [tensor.role for tensor in verdict(tmp_path).tensors] == compared
+
+
+def test_integers_that_differ_within_the_limits_get_a_note(tmp_path):
+    result = compare_one(tmp_path, np.int64([5000, 7]), np.int64([5000, 8]))
+    assert (result.exit_status, "integers that differ" in result.notes[0]) == (0, True)
+
+
+def test_sliced_operators_agree_with_their_conversion(data, tmp_path):
+    (tmp_path / "mine").mkdir()
+    for path in data.rglob("Relu.sliced*"):
+        shutil.copy(path, tmp_path / "mine")
+    gedump.convert(tmp_path / "mine", tmp_path / "golden")
+    result = verdict(tmp_path)
+    assert (result.exit_status, result.unmatched) == (0, [])
 
 
 @pytest.mark.parametrize("states_shape", [True, False])
@@ -229,6 +260,9 @@ def test_one_odd_value_decides(tmp_path, mine, golden, diverges):
         (np.float16, -np.inf, -1e9),
         (np.float16, -65504, -np.inf),
         (np.float16, -10000, -10000),
+        (np.float16, -np.inf, -1e5),
+        (np.float16, -65504, -1e12),
+        (np.float16, -10000, -1e9),
         (np.float32, -65504, F32_MASK),
         (np.float32, F32_MASK, F32_MASK),
         (ml_dtypes.bfloat16, -3.38e38, F32_MASK),
@@ -325,13 +359,13 @@ def read_csv(path):
 
 
 def test_the_csv_keeps_names_as_text(sides, tmp_path, cli):
-    names = ["=cmd()", "+1", "@sum", "-x", "0012", "1e5", 'a,"b"', "a;=1", "a\n=1"]
+    names = ["=cmd()", "+1", "@sum", "-x", "0012", "1e5", "TRUE", "Mar1", "#N/A", 'a,"b"', "a;=1", "a\n=1"]
     for side in sides:
         for name in names:
             side.op(name, noise(4))
     cli("compare", tmp_path / "mine", tmp_path / "golden", "--csv", tmp_path / "out.csv")
     written = [row[2] for row in read_csv(tmp_path / "out.csv")[1:]]
-    assert written == [f"'{name}" for name in names[:6]] + ['a,"b"', "a;'=1", "a\\n=1"]
+    assert written == [f"'{name}" for name in names[:9]] + ['a,"b"', "a;'=1", "a\\n=1"]
 
 
 @pytest.mark.skipif(not os.environ.get("MSACCUCMP"), reason="set MSACCUCMP to the vendor's tool")

@@ -12,6 +12,8 @@ use crate::error::Result;
 const MILDEST_MASK: f64 = -9500.0;
 const HALF_FLOOR: f64 = -64000.0;
 const SINGLE_FLOOR: f64 = -1e30;
+/// How far scores and rounding move a mask's value, as a share of it.
+const NEAR: f64 = 0.02;
 
 /// The figures cover the pairs that are finite on both sides and not masked.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -55,8 +57,12 @@ struct Masks {
 impl Masks {
     #[inline(always)]
     fn cover(self, x: f64, y: f64) -> bool {
-        let near = |value: f64, mask: f64| (value / mask - 1.0).abs() < 0.02;
-        let is_usual = |value| value <= SINGLE_FLOOR || near(value, -65504.0) || near(value, -1e9);
+        let near = |value: f64, mask: f64| (value / mask - 1.0).abs() < NEAR;
+        let is_usual = |value: f64| {
+            value <= SINGLE_FLOOR
+                || near(value, -65504.0)
+                || near(value, -10f64.powf((-value).log10().round()))
+        };
         (x <= self.floors[0] && y <= self.floors[1])
             || (self.mild
                 && x <= MILDEST_MASK
@@ -74,7 +80,12 @@ pub fn measure(pairs: &Pairs, all_metrics: bool) -> Result<Distance> {
         let mild = Masks { floors, mild: true };
         let without = first_pass(pairs, mild, all_metrics)?;
         // Ordinary data that reaches so low has values on the way there too. A mask stands apart.
-        if without.sums.lowest > MILDEST_MASK / 2.0 {
+        let stands_apart = without.sums.lowest > MILDEST_MASK / 2.0;
+        // Where all values are that low and agree, they have nothing to hide.
+        let is_plain_data = without.sums.count == 0
+            && distance.one_sided == 0
+            && distance.sums.squared_errors <= NEAR * NEAR * distance.sums.squares[1];
+        if stands_apart && !is_plain_data {
             (distance, masks) = (without, mild);
         }
     }

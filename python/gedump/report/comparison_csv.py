@@ -22,8 +22,12 @@ _METRICS = (
     "max_relative_error",
     "mean_relative_error",
 )
-# What a spreadsheet would take for a formula, a number or a date.
-_NOT_TEXT = re.compile(r"\s*[=+\-@'].*|[\d\s.,:/%eE+-]*\d[\d\s.,:/%eE+-]*")
+# What a spreadsheet would take for a formula, an error, a number, a truth value or a date.
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)"
+_NOT_TEXT = re.compile(
+    rf"\s*[=+\-@'#].*|[\d\s.,:/%e+-]*\d[\d\s.,:/%e+-]*|true|false|(?=.*\d)[\d\s/-]*{_MONTH}[\d\s/-]*",
+    re.IGNORECASE,
+)
 # Spreadsheets in some locales split at semicolons, whatever the quotes.
 _FORMULA_AFTER_SEMICOLON = re.compile(r"(?<=;)(?=\s*[=+\-@\"])")
 

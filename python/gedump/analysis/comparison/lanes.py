@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -42,7 +42,7 @@ def pair_lanes(mine: Side, golden: Side, problems: list[Problem]) -> list[LanePa
         lanes += _by_step(own[device], partner, are_leaves)
     for device in sorted(others, key=_device_order):
         lanes += _by_step([], others[device], are_leaves)
-    runs = _most_runs(mine), _most_runs(golden)
+    runs = _most_runs(mine, golden), _most_runs(golden, mine)
     if min(runs) and runs[0] != runs[1]:
         crowded = mine if runs[0] > runs[1] else golden
         message = f"holds {max(runs)} runs, and the earliest were compared; name the folder of one run"
@@ -62,9 +62,15 @@ def _is_leaf(side: Side) -> bool:
     return os.path.isfile(side.root) or list(side.places) == [side.root]
 
 
-def _most_runs(side: Side) -> int:
-    """Runs into one dump path differ in nothing but the time stamp of their folders."""
-    return max(Counter(side.places.values()).values(), default=0)
+def _most_runs(side: Side, other: Side) -> int:
+    """Runs into one dump path differ in their top folder, and maybe in a model name that pairs nothing."""
+    other_models = {place.model for place in other.places.values()}
+    runs = defaultdict(set)
+    for folder, place in side.places.items():
+        model = place.model if place.model in other_models else None
+        top = os.path.relpath(folder, place.root or "/").split(os.sep)[0]
+        runs[place.root, place.device, model, place.step].add(top)
+    return max(map(len, runs.values()), default=0)
 
 
 def _by_device(side: Side) -> dict[_Device, list[Placed]]:

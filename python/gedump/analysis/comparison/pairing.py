@@ -85,7 +85,7 @@ class _Names:
         own, others = ({name for item in side for name in _names_of(item)} for side in sides)
         self.exact = own & others
         own_models, other_models = ({item.place.model for item in side} for side in sides)
-        self.models = own_models & other_models if min(len(own_models), len(other_models)) > 1 else set()
+        self.models = own_models & other_models
 
     def key(self, item: Placed, name: str) -> _Key:
         model = item.place.model if item.place.model in self.models else None
@@ -134,7 +134,8 @@ def pair_tensors(lane: LanePair, *, any_name: bool) -> tuple[list[Pair], list[Un
                 found = [(namesake, twin)] if twin else []
             outputs += [Pair((operator, other), output, twin) for other, twin in found[:1]]
         # A fused operator may keep the name of one of its parts, but not that part's inputs.
-        if namesake and all(pair.operators[1] is namesake for pair in outputs):
+        is_itself = all(pair.operators[1] is namesake for pair in outputs)
+        if namesake and is_itself and (any_name or not _may_be_fused(operator, namesake)):
             pairs += _input_pairs(operator, namesake)
         pairs += outputs
     for pair in pairs:
@@ -148,6 +149,14 @@ def _is_same_kernel(operator: Operator, other: Operator) -> bool:
     return bool(operator.placed.execution.op_type) and (
         operator.placed.execution.op_type == other.placed.execution.op_type
     )
+
+
+def _may_be_fused(operator: Operator, other: Operator) -> bool:
+    """The compiler's own types only add to the model's, as in MatMulV2 and Conv2D."""
+    if not any(tensor.original_op for tensor in (*operator.tensors, *other.tensors)):
+        return False
+    shorter, longer = sorted((item.placed.execution.op_type for item in (operator, other)), key=len)
+    return not longer.startswith(shorter) or len(operator.with_role("input")) != len(other.with_role("input"))
 
 
 def _input_pairs(operator: Operator, other: Operator) -> list[Pair]:

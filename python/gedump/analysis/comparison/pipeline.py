@@ -12,8 +12,11 @@ from gedump.analysis.comparison.sides import Side, read_side
 from gedump.analysis.comparison.verdict import add_verdict, reasons
 from gedump.analysis.wording import counted
 from gedump.errors import ArgumentError
+from gedump.formats.dtypes import dtype_named
 from gedump.formats.files import AnyPath
 from gedump.formats.tree import Problem, Progress, batches
+
+_MISFITS = ("shape", "dtype", "no_data")
 
 
 def compare(
@@ -41,8 +44,11 @@ def compare(
         _measure(comparison, _pair(comparison, own, other), all_metrics, progress)
         add_verdict(comparison)
         if not comparison.tensors:
-            message = f"nothing could be compared: mine has {contents(own)}; golden has {contents(other)}"
-            comparison.problems.append(Problem(own.root, message))
+            why = next(
+                (f"{item.op_name}: {item.reason}" for item in comparison.unmatched if item.kind in _MISFITS),
+                f"mine has {contents(own)}; golden has {contents(other)}",
+            )
+            comparison.problems.append(Problem(own.root, f"nothing could be compared: {why}"))
     comparison.problems = sorted(set(comparison.problems))
     return comparison
 
@@ -64,7 +70,7 @@ def _pair(comparison: Comparison, mine: Side, golden: Side) -> list[Pair]:
 
 
 def _measure(comparison: Comparison, pairs: list[Pair], all_metrics: bool, progress: Progress | None) -> None:
-    with_nan, with_padding = [], []
+    with_nan, with_padding, inexact = [], [], []
     for batch in batches(pairs, progress):
         for pair, result in zip(batch, measure(batch, all_metrics), strict=True):
             if isinstance(result, str):
@@ -80,7 +86,12 @@ def _measure(comparison: Comparison, pairs: list[Pair], all_metrics: bool, progr
                 comparison.tensors.append(tensor)
                 with_nan += [tensor] if result.distance.nan_on_both else []
                 with_padding += [tensor] if result.padding_unknown and tensor.diverges else []
+                is_integer = not dtype_named(pair.mine.dtype).is_float
+                inexact += (
+                    [tensor] if is_integer and tensor.max_absolute_error and not tensor.diverges else []
+                )
     for tensors, remark in (
+        (inexact, "integers that differ within the limits, which matters if they are indexes"),
         (with_nan, "NaN in the same places on both sides, which gedump analyze can trace"),
         (with_padding, "no original shape, so what differs may be only padding"),
     ):

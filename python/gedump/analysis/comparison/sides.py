@@ -87,10 +87,21 @@ def _describe(array: Found[Name | None]) -> tuple[Name, Role, int] | None:
     return (array.name, "output", 0) if array.name else None
 
 
+def _is_slice(name: Name) -> bool:
+    return name.thread_id is not None or whole_name(name.op_name) != name.op_name
+
+
 def _add_arrays(side: Side, arrays: list[Found[Name | None]], problems: list[Problem]) -> None:
     described = [(array, description) for array in arrays if (description := _describe(array))]
     if described and (strangers := len(arrays) - len(described)):
         side.notes.append(f"{counted(strangers, 'array')} in {side.root} skipped: not named {ARRAY_PATTERN}")
+    # `convert` writes a sliced operator's whole tensors beside their slices.
+    whole = {(array.folder, name.op_name, *rest) for array, (name, *rest) in described if not _is_slice(name)}
+    described = [
+        (array, (name, role, index))
+        for array, (name, role, index) in described
+        if not _is_slice(name) or (array.folder, whole_name(name.op_name), role, index) not in whole
+    ]
     # Each output has a time stamp of its own, so an operator's n-th files make its n-th execution.
     seen: Counter[tuple[object, ...]] = Counter()
     by_operator: dict[tuple[str, str], list[Execution]] = defaultdict(list)
