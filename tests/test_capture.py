@@ -177,3 +177,25 @@ def test_without_the_extra_the_message_says_how_to_install_it(model, tmp_path):
         [sys.executable, "-c", program, "capture", model, "-o", tmp_path], capture_output=True
     )
     assert (result.returncode, b"pip install 'gedump[onnx]'" in result.stderr) == (2, True)
+
+
+def test_external_weights_load_from_a_hubs_cache_of_links(tmp_path):
+    (blobs := tmp_path / "blobs").mkdir()
+    (links := tmp_path / "snapshot").mkdir()
+    network(blobs / "net.onnx", save_as_external_data=True, size_threshold=0, location="weights")
+    for name, blob in ("net.onnx", "1f"), ("weights", "2e"):
+        (links / name).symlink_to((blobs / name).rename(blobs / blob))
+    assert len(gedump.capture(links / "net.onnx", {"x": X}, output=tmp_path / "out").files) == 3
+
+
+def test_a_remote_dump_path_lies_below_the_working_folder(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = gedump.capture(
+        model, {"x": X}, config=config(tmp_path, dump_path="10.0.0.1:/far", dump_list=[{}])
+    )
+    assert (len(result.files), result.folder.split("/")[0]) == (3, "far")
+
+
+def test_an_absurd_shape_is_refused(model, tmp_path, cli):
+    result = cli("capture", model, "--shape", f"batch={10**20}", "-o", tmp_path / "out")
+    assert (result.exit_code, "cannot have the shape" in result.stderr) == (2, True)

@@ -1,6 +1,9 @@
 """Traces, schemas and reprs."""
 
 import json
+import os
+import subprocess
+import sys
 from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
@@ -10,7 +13,7 @@ import numpy as np
 import pytest
 
 import gedump
-from synth.operators import step
+from synth.operators import Step, step
 
 SCHEMAS = Path(__file__).parent.parent / "docs" / "schemas"
 
@@ -102,3 +105,11 @@ def test_findings_say_what_they_are_at_a_prompt(data):
         repr(findings.incidents)
         == "[<Incident stuck_core: MegaMoe, culprits [5], stage MOE_GMM1_ACTIVATION>]"
     )
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_names_that_the_terminal_cannot_encode_are_escaped(tmp_path, options):
+    Step(tmp_path / os.fsdecode(b"\xff")).op("算子", np.float32([np.nan]))
+    command = [sys.executable, "-m", "gedump", "analyze", tmp_path, *options]
+    result = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "latin-1"})
+    assert (result.returncode, result.stderr, rb"\u7b97\u5b50" in result.stdout) == (1, b"", True)

@@ -98,6 +98,30 @@ def test_overflow_dumps_only_the_operator_that_overflows_even_if_it_hides_that(t
     assert model.names() == ["Node_OpDebug", "c"]
 
 
+def test_a_mask_among_the_inputs_hides_no_overflow(tmp_path):
+    model = Model(tmp_path, {"dump_debug": "on"}).run()
+    model.runtime.array(model.tasks[2].inputs[0])[0] = -np.inf
+    model.runtime.launch(lambda x, y: np.copyto(y, x), model.tasks[2])
+    assert model.files() == []
+    model.runtime.launch(lambda x, y: y.fill(np.inf), model.tasks[2])
+    assert model.names() == ["Node_OpDebug", "c"]
+
+
+def test_an_overflow_in_place_is_not_blamed_on_the_outside(tmp_path):
+    runtime = gedump.HostRuntime()
+    x = runtime.tensor(np.float16([1, 300]))
+    task = gedump.Om2TaskInfo("square_", "Square", task_id=1, inputs=[x], outputs=[x])
+    config = gedump.DumpConfig.from_dict(
+        {"dump": {"dump_path": str(tmp_path), "dump_debug": "on", "dump_mode": "all"}}
+    )
+    with gedump.ModelDumpManager(1, config=config, runtime=runtime) as manager:
+        manager.set_model_dump_info(gedump.ModelDumpInfo(1, "net", rt_model_handle=1))
+        manager.add_om2_task_info(task)
+        manager.dispatch_dump_info()
+        runtime.launch(np.square, task)
+    assert gedump.analyze(tmp_path).verdict.kind == "overflow_record"
+
+
 def test_overflow_and_data_dumps_work_together(tmp_path):
     model = Model(tmp_path, {"dump_debug": "on", "dump_list": [{"layer": ["d"]}]}, start=300).run()
     assert model.names() == ["Node_OpDebug", "b", "d"]

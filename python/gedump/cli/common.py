@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +47,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # Summaries are many small objects without cycles, which the default threshold scans over and over.
         gc.set_threshold(200_000)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from gedump.config.environment import Environment
-from gedump.config.rules import EXCEPTION_SCENES, validate
+from gedump.config.rules import EXCEPTION_SCENES, local_path, validate
 from gedump.config.schema import MAX_SIZE, Entry, Settings, parse_json, read_settings
 from gedump.config.steps import Steps, has_step, parse_steps
 from gedump.errors import ConfigError, cause
@@ -113,7 +113,7 @@ class DumpConfig:
         """With a run folder that no earlier run has, even one of the same second."""
         moments = (datetime.now() + timedelta(seconds=seconds) for seconds in itertools.count())
         configs = (replace(self, _started=_stamp(moment)) for moment in moments)
-        return next(config for config in configs if not os.path.lexists(config._run_path))
+        return next(config for config in configs if not os.path.lexists(local_path(config._run_path)))
 
     def __repr__(self) -> str:
         modes = [mode for mode in ("data", "overflow", "exception") if getattr(self, f"{mode}_enabled")]

@@ -40,6 +40,12 @@ def remote_part(path: str) -> str | None:
     return match[2] if match and all(int(octet) < 256 for octet in match[1].split(".")) else None
 
 
+def local_path(path: str) -> str:
+    """Where a device writes: a remote path lies below its working directory."""
+    remote = remote_part(path)
+    return f"./{remote}" if remote else path
+
+
 def folder_problem(path: str) -> str | None:
     if not os.path.isdir(path):
         return "is not a directory" if os.path.exists(path) else "does not exist"

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gedump.config.dump_config import DumpConfig
+from gedump.config.rules import local_path
 from gedump.errors import ArgumentError, ConfigError, GedumpError
 from gedump.formats.files import AnyPath, naming
 from gedump.formats.mapping import MAPPING_FILE
@@ -79,7 +80,7 @@ def capture(
     dumped = [step for step in range(count) if chosen.dumps_step(step)]
     if not dumped:
         raise ConfigError(f"dump_step names no step below {count}; run more steps (--steps)")
-    folder = os.path.normpath(chosen._run_path)
+    folder = os.path.normpath(local_path(chosen._run_path))
     try:
         for done, step in enumerate(dumped):
             values = graph.run(feeder.feeds(given[step % len(given)], step))
@@ -147,11 +148,10 @@ class _Run:
             *(entry.layers for entry in entries),
             *((span.begin, span.end) for entry in entries for span in entry.opname_range),
         )
-        notices += [
-            f"the model has no node {name}" for name in sorted(asked - {node.name for node in self.nodes})
-        ]
+        unknown = sorted(asked - {node.name for node in self.nodes})
+        notices += [f"the model has no node {name}" for name in unknown]
         if not (names := names - {""}):
-            hint = f"; it has no node {min(asked)}" if asked else ""
+            hint = f"; it has no node {unknown[0]}" if unknown else ""
             raise ConfigError(f"the config selects nothing of model {model_name}{hint}")
         graph.expose(names)
 
@@ -171,6 +171,10 @@ class _Run:
                 self.notices.append(f"{name} is skipped: a dump cannot hold a {value}")
             else:
                 tensors[name] = runtime.tensor(value, copy=False)
+        if any(not isinstance(value, str) and value.dtype == np.float16 for value in values.values()):
+            self.notices.append(
+                "onnxruntime may pass float16 values on as float32, so an overflow may not spread"
+            )
         # It keeps the place of a value that is not dumped, so that the others keep their indexes.
         nothing = runtime.tensor(np.empty(0, np.float32))
         tasks = [_task(number, node, tensors, nothing) for number, node in enumerate(self.nodes)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import zlib
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,8 @@ Given: TypeAlias = Mapping[str, ArrayLike | AnyPath]
 """The inputs of one step, as arrays or `.npy` files."""
 Shapes: TypeAlias = Mapping[str, Sequence[int] | int]
 """The shapes of inputs, or the sizes of named axes."""
+
+_MAX_RANDOM_VALUES = 1 << 32
 
 
 @dataclass
@@ -108,7 +111,11 @@ class Feeder:
         shape = self.shapes.get(item.name, sizes)
         if item.name not in self.shapes and (item.axes is None or -1 in sizes):
             raise self._refusal(f"input {item.name} is missing, and random values need its shape (--shape)")
-        if not item.fits(shape) or min(shape, default=0) < 0:
+        if (
+            not item.fits(shape)
+            or min(shape, default=0) < 0
+            or math.prod(size or 1 for size in shape) > _MAX_RANDOM_VALUES
+        ):
             raise self._refusal(f"input {item.name} cannot have the shape {shape}")
         self.notices.append(f"input {item.name} is random, with seed {self.seed}")
         generator = np.random.default_rng([self.seed, step, zlib.crc32(item.name.encode())])

@@ -68,12 +68,19 @@ class OnnxModel:
         # A fusion would change the values, or remove them.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _FATAL_ONLY
-        folder = os.path.dirname(os.path.abspath(self.path))
+        folder = _weights_folder(self.path, graph)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        with _explained(self.path, "onnxruntime cannot load the model"):
+        with _explained(self.path, "onnxruntime cannot load the model"), ThreadPoolExecutor(1) as thread:
             serialized = self._proto.SerializeToString()
             del self._proto, graph
-            self._session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
+            loading = thread.submit(
+                onnxruntime.InferenceSession, serialized, options, ["CPUExecutionProvider"]
+            )
+            try:
+                self._session = loading.result()
+            except KeyboardInterrupt:
+                options.set_load_cancellation_flag(True)
+                raise
 
     def run(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any] | str]:
         """Each exposed value, or the name of its type if a dump cannot hold it."""
@@ -89,6 +96,20 @@ class OnnxModel:
             finally:
                 options.terminate = True
         return {name: _as_array(value) for name, value in zip(self._names, results, strict=True)}
+
+
+def _weights_folder(path: str, graph: onnx.GraphProto) -> str:
+    """A model hub's cache holds links into one folder. onnxruntime follows none, so weights are renamed."""
+    folder, real_folder = os.path.dirname(os.path.abspath(path)), os.path.dirname(os.path.realpath(path))
+    locations = [
+        item for weight in graph.initializer for item in weight.external_data if item.key == "location"
+    ]
+    targets = [os.path.realpath(os.path.join(folder, item.value)) for item in locations]
+    if not os.path.islink(path) or any(os.path.dirname(target) != real_folder for target in targets):
+        return folder
+    for item, target in zip(locations, targets, strict=True):
+        item.value = os.path.basename(target)
+    return real_folder
 
 
 def _as_value(array: NDArray[Any]) -> Any:

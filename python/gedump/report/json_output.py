@@ -9,5 +9,4 @@ import msgspec
 
 def json_text(value: object) -> str:
     # The standard encoder escapes control characters and file names that are not UTF-8.
-    compact = json.dumps(msgspec.to_builtins(value), allow_nan=False)
-    return msgspec.json.format(compact, indent=1)
+    return json.dumps(msgspec.to_builtins(value), allow_nan=False, indent=1)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gedump.config.rules import remote_part
+from gedump.config.rules import local_path
 from gedump.config.steps import has_step, parse_steps
 from gedump.errors import DeviceError, FileError
 from gedump.formats.container import Contents, Layout, OriginalOp, Role, Tensor, write_container
@@ -44,9 +44,8 @@ class LoadedMapping:
     def __init__(self, mapping: OpMappingInfo, memory: HostMemory, statistics: Sequence[str]) -> None:
         self.mapping, self.memory, self.statistics = mapping, memory, tuple(statistics)
         self.steps = parse_steps(mapping.dump_step)
-        remote = remote_part(mapping.dump_path)
         levels = [escape(mapping.model_name or ""), "" if mapping.model_id is None else str(mapping.model_id)]
-        self.folder = os.path.abspath(os.path.join(f"./{remote}" if remote else mapping.dump_path, *levels))
+        self.folder = os.path.abspath(os.path.join(local_path(mapping.dump_path), *levels))
         is_debug = (task for task in mapping.task if task.op and task.op.op_type == OVERFLOW_TYPE)
         self.debug_task = next(is_debug, None)
 

@@ -16,24 +16,25 @@ from gedump.formats.stats import stats_of
 Arrays = Sequence[NDArray[Any]]
 
 
-def _all_finite(arrays: Arrays) -> bool:
+def _badness(arrays: Arrays) -> int:
+    """0 if all values are finite, 1 with -Inf as a mask has it, and 2 with NaN or +Inf."""
+    worst = 0
     for array in arrays:
         if (dtype := BY_NUMPY_NAME[array.dtype.name]).is_float:
             stats = stats_of(array.reshape(-1).view(np.uint8), dtype.name)
-            if stats.nan or stats.pos_inf or stats.neg_inf:
-                return False
-    return True
+            worst = max(worst, 2 if stats.nan or stats.pos_inf else 1 if stats.neg_inf else 0)
+    return worst
 
 
 def overflows(run: Callable[[], object], inputs: Arrays, outputs: Arrays) -> bool:
-    """Whether numpy saw an overflow during `run`, or finite inputs gave outputs that are not."""
+    """Whether numpy saw an overflow during `run`, or the outputs hold worse values than the inputs."""
     signals = []
-    had_finite_inputs = _all_finite(inputs)
+    given = _badness(inputs)
     with np.errstate(
         over="call", call=lambda *signal: signals.append(signal), divide="ignore", invalid="ignore"
     ):
         run()
-    return bool(signals) or (had_finite_inputs and not _all_finite(outputs))
+    return bool(signals) or _badness(outputs) > given
 
 
 def within(timeout: float, run: Callable[[], bool]) -> bool:
