@@ -2,7 +2,10 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -43,6 +46,27 @@ def _inputs(items: tuple[str, ...]) -> list[dict[str, Any]]:
             f"give {short[0]} once, or once for each of {steps} steps", param_hint="--input"
         )
     return [{name: given[step % len(given)] for name, given in values.items()} for step in range(steps)]
+
+
+@contextmanager
+def _progress_once_loaded() -> Iterator[Callable[[int, int], None]]:
+    """onnxruntime holds the GIL while it loads a model. No file exists by then, so Ctrl-C may just kill."""
+    handler = signal.getsignal(signal.SIGINT)
+    with ExitStack() as stack:
+        if handler is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            stack.callback(signal.signal, signal.SIGINT, handler)
+        bar = None
+
+        def progress(done: int, total: int) -> None:
+            nonlocal bar
+            if done == 0:
+                stack.close()
+                bar = stack.enter_context(progress_bar("Dumping"))
+            if bar:
+                bar(done, total)
+
+        yield progress
 
 
 @click.command()
@@ -87,7 +111,7 @@ def capture(
 
     if (output is None) == (config is None):
         raise click.UsageError("give either -o DIR or --config FILE")
-    with progress_bar("Dumping") as progress:
+    with _progress_once_loaded() as progress:
         result = gedump.capture(
             model,
             _inputs(inputs),

@@ -81,6 +81,8 @@ def capture(
     if not dumped:
         raise ConfigError(f"dump_step names no step below {count}; run more steps (--steps)")
     folder = os.path.normpath(local_path(chosen._run_path))
+    if progress:
+        progress(0, len(dumped) * len(graph.nodes))
     try:
         for done, step in enumerate(dumped):
             values = graph.run(feeder.feeds(given[step % len(given)], step))

@@ -70,17 +70,10 @@ class OnnxModel:
         options.log_severity_level = _FATAL_ONLY
         folder = _weights_folder(self.path, graph)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        with _explained(self.path, "onnxruntime cannot load the model"), ThreadPoolExecutor(1) as thread:
+        with _explained(self.path, "onnxruntime cannot load the model"):
             serialized = self._proto.SerializeToString()
             del self._proto, graph
-            loading = thread.submit(
-                onnxruntime.InferenceSession, serialized, options, ["CPUExecutionProvider"]
-            )
-            try:
-                self._session = loading.result()
-            except KeyboardInterrupt:
-                options.set_load_cancellation_flag(True)
-                raise
+            self._session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
 
     def run(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any] | str]:
         """Each exposed value, or the name of its type if a dump cannot hold it."""
