@@ -171,7 +171,8 @@ fn locate_payloads(contents: &mut Contents, start: u64, file_size: u64) -> Resul
     let skips_nulls = tensors.iter().any(|tensor| tensor.address != 0) && file_size <= total - null_size;
     let mut end = start;
     for tensor in tensors {
-        tensor.offset = end;
+        // An empty tensor is intact even past a cut, and must not point outside the file.
+        tensor.offset = end.min(file_size);
         if skips_nulls && is_null(tensor) && tensor.size > 0 {
             tensor.state = State::Null;
             continue;
@@ -237,5 +238,14 @@ mod tests {
         assert_eq!(states([1, 0, 1], 8), [Intact, Null, Intact]);
         assert_eq!(states([1, 0, 1], 7), [Intact, Null, Cut]);
         assert_eq!(states([0, 0, 0], 8), [Intact, Intact, Cut]);
+    }
+
+    #[test]
+    fn an_empty_tensor_past_a_cut_lies_inside_the_file() {
+        let tensors = [4, 0].map(|size| Tensor { size, ..Tensor::default() }).into();
+        let file = encode(&Contents { tensors, ..Contents::default() }).unwrap();
+        let size = file.len() as u64;
+        let empty = &read(&file, size).unwrap().tensors[1];
+        assert_eq!((empty.state, empty.offset), (State::Intact, size));
     }
 }
