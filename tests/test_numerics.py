@@ -1,3 +1,4 @@
+import json
 import shutil
 import struct
 
@@ -87,6 +88,21 @@ def test_garbage_in_padding_is_no_fault(tmp_path, tile):
     array[-1, -1, -1, -1] = INF
     folder.op("faulty", tile(array, fill=NAN))
     assert summary(tmp_path) == (1, [("faulty", "inf", False)])
+
+
+@pytest.mark.parametrize(("last", "expected"), [(1, (0, [])), (INF, (1, [("x", "inf", False)]))])
+def test_garbage_in_the_padding_of_a_slice_is_no_fault(tmp_path, last, expected):
+    array = np.ones((5, 20), np.float16)
+    array[-1, -1] = last
+    whole = fractal_nz(array, fill=NAN).array
+    rest = [{"lower": 0, "higher": dim} for dim in whole.shape[1:]]
+    ranges = [[[{"lower": thread, "higher": thread + 1}, *rest]] for thread in range(2)]
+    info = json.dumps({"threadMode": 1, "slice_instance_num": 2, "output_tensor_slice": ranges})
+    folder = Step(tmp_path)
+    for thread in range(2):
+        part = Stored(whole[thread], "FRACTAL_NZ", array.shape, shape=whole.shape)
+        folder.op("x", part, attributes=[("_sgt_json_info", info)], suffix=f".4.{thread}.{thread}")
+    assert summary(tmp_path) == expected
 
 
 @both_ways

@@ -242,7 +242,14 @@ mod tests {
 
     #[test]
     fn an_empty_tensor_past_a_cut_lies_inside_the_file() {
-        let tensors = [4, 0].map(|size| Tensor { size, ..Tensor::default() }).into();
+        let tensors = [4, 0]
+            .map(|size| Tensor {
+                dtype: "INT8".into(),
+                layout: Layout::flat(size),
+                size,
+                ..Tensor::default()
+            })
+            .into();
         let file = encode(&Contents { tensors, ..Contents::default() }).unwrap();
         let size = file.len() as u64;
         let empty = &read(&file, size).unwrap().tensors[1];

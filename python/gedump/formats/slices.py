@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 import msgspec
 from msgspec.structs import asdict, replace
 
-from gedump.errors import FormatError
+from gedump import _core
+from gedump.errors import ArgumentError, FormatError
 from gedump.formats.container import Layout, Payload, Tensor
 from gedump.formats.dtypes import dtype_named
 from gedump.formats.names import Name
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _Index: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=1 << 48)]
+_MAX_UNPADDED = 1 << 24
+"""Elements in a whole tensor, at which the numbering in `unpadded` takes about 200 MB."""
 _MANUAL_SUFFIX = re.compile(r"_lxslice([0-9]{1,9})$")
 
 
@@ -114,6 +117,28 @@ def with_own_shapes(tensors: Sequence[Tensor], text: str, thread: int) -> list[T
         return replace(tensor, layout=Layout(tensor.format, shape), state="intact")
 
     return [own(tensor) for tensor in tensors]
+
+
+def unpadded(stated: Tensor, text: str, thread: int) -> NDArray[Any] | None:
+    """The bytes of a tiled slice's real elements, or `None` if the file does not show which those are."""
+    import numpy as np
+
+    ranges, bits = _ranges(_parse(text), thread, stated), dtype_named(stated.dtype).bits
+    if not ranges or bits < 8 or math.prod(stated.shape) > _MAX_UNPADDED:
+        return None
+    # The slice's elements are numbered from 1, and those that reach the origin layout are real.
+    numbers = np.zeros(stated.shape, np.uint32)
+    part = numbers[tuple(slice(axis.lower, axis.higher) for axis in ranges)]
+    part[...] = np.arange(1, part.size + 1, dtype=np.uint32).reshape(part.shape)
+    layout = msgspec.msgpack.encode(stated.layout)
+    try:
+        moved, _ = _core.rearrange(numbers.reshape(-1).view(np.uint8), 4, layout, "origin", stated.dtype)
+    except ArgumentError:
+        return None
+    reached = moved.view(np.uint32)
+    elements = stated._read(part.size * bits // 8).reshape(part.size, bits // 8)
+    real: NDArray[Any] = elements[reached[reached > 0] - 1].reshape(-1)
+    return real
 
 
 class Merged(Tensor, kw_only=True):

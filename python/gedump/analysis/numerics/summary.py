@@ -9,14 +9,14 @@ import msgspec
 
 from gedump import _core
 from gedump.errors import FormatError, cause
-from gedump.formats.container import Role
+from gedump.formats.container import Role, read_containers
 from gedump.formats.dtypes import dtype_named
 from gedump.formats.names import Name
 from gedump.formats.operator_dump import read_operator_dumps
 from gedump.formats.overflow_record import OverflowRecord
-from gedump.formats.slices import Slice, slice_of
+from gedump.formats.slices import Slice, slice_of, unpadded
 from gedump.formats.statistics_csv import Row, StatisticsDump
-from gedump.formats.stats import Stats
+from gedump.formats.stats import Stats, stats_of
 from gedump.formats.tree import Dump, Problem
 
 FLOAT16_MAX = 65504.0
@@ -83,13 +83,25 @@ def summarize_tensors(dumps: Sequence[Dump], problems: list[Problem]) -> list[Ru
         if run.slice_info:
             try:
                 run.slice = slice_of(run.slice_info, run.op_name, name)
-            except FormatError as error:
-                run.problem = run.problem or str(error)
+                _leave_out_padding(run, run.slice_info, run.slice.index)
+            except (OSError, FormatError) as error:
+                run.problem = run.problem or cause(error)
             run.slice_info = None
         if run.problem:
             problems.append(Problem(dump.path, run.problem))
         runs.append(run)
     return runs
+
+
+def _leave_out_padding(run: Run, slice_info: str, thread: int) -> None:
+    """The core scans a slice whole. Only one that looks bad is worth finding the padding of."""
+    doubted = {(tensor.role, tensor.index): tensor for tensor in run.tensors if tensor.padding_unknown}
+    if not doubted or isinstance(contents := read_containers([run.file])[0], str):
+        return
+    for stated in contents.tensors:
+        scanned = doubted.get((stated.role, stated.index))
+        if scanned and (real := unpadded(stated, slice_info, thread)) is not None:
+            scanned.stats, scanned.padding_unknown = stats_of(real, stated.dtype), False
 
 
 def summarize_statistics(dumps: Sequence[Dump], problems: list[Problem]) -> list[Run]:
