@@ -15,7 +15,8 @@ def _repeated(work: Work, count: int) -> None:
 
 
 def bench_gather(_: Path) -> None:
-    for label, size, repeats in (("256 KB", 256 << 10, 200), ("256 MB", 256 << 20, 1)):
+    # A copy in cache takes microseconds, so it needs many short runs to find a quiet one.
+    for label, size, repeats, runs in (("256 KB", 256 << 10, 50, 300), ("256 MB", 256 << 20, 1, 9)):
         source = np.random.default_rng(0).integers(0, 256, 2 * size, np.uint8)
         out = np.empty(size, np.uint8)
         for length in (8, 16, 64, 512, 4096):
@@ -26,7 +27,7 @@ def bench_gather(_: Path) -> None:
             ]
             works = [partial(gedump.gather, source, count, length, stride, out=out)]
             works += [partial(np.copyto, out.view(view.dtype).reshape(view.shape), view) for view in views]
-            ours, *theirs = best(*(partial(_repeated, work, repeats) for work in works), runs=9)
+            ours, *theirs = best(*(partial(_repeated, work, repeats) for work in works), runs=runs)
             times = ours / repeats, min(theirs) / repeats
             at_most(f"`gather`, {label} in blocks of {length}", "numpy", times, 1.1)
 
