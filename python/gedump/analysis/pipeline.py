@@ -57,8 +57,13 @@ def run_analysis(
 
         summaries = summarize_on_cluster(scheduler, roots, progress)
     if not summaries.files and not summaries.problems:
-        summaries.problems = [Problem(root, "no dumps found") for root in roots]
+        summaries.problems = [Problem(root, _why_empty(root)) for root in roots]
     return diagnose(summaries, table)
+
+
+def _why_empty(root: str) -> str:
+    is_archive = root.endswith((".tar", ".gz", ".tgz", ".xz", ".zip"))
+    return "no dumps found" + "; unpack the archive first" * is_archive
 
 
 def diagnose(summaries: Summaries, table: RankTable | None) -> Analysis:
