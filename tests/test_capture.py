@@ -188,6 +188,13 @@ def test_external_weights_load_from_a_hubs_cache_of_links(tmp_path):
     assert len(gedump.capture(links / "net.onnx", {"x": X}, output=tmp_path / "out").files) == 3
 
 
+def test_a_weights_name_that_is_no_path_is_refused(tmp_path, cli):
+    path = network(tmp_path / "net.onnx", save_as_external_data=True, size_threshold=0, location="weights")
+    path.write_bytes(path.read_bytes().replace(b"weights", b"wei\0hts"))
+    result = cli("capture", path, "--shape", "batch=1", "-o", tmp_path / "out")
+    assert (result.exit_code, "cannot load the model" in result.stderr) == (2, True)
+
+
 def test_a_remote_dump_path_lies_below_the_working_folder(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = gedump.capture(

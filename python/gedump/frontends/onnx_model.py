@@ -68,9 +68,9 @@ class OnnxModel:
         # A fusion would change the values, or remove them.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _FATAL_ONLY
-        folder = _weights_folder(self.path, graph)
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         with _explained(self.path, "onnxruntime cannot load the model"):
+            folder = _weights_folder(self.path, graph)
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
             serialized = self._proto.SerializeToString()
             del self._proto, graph
             self._session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])

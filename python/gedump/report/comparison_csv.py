@@ -22,8 +22,8 @@ _METRICS = (
     "max_relative_error",
     "mean_relative_error",
 )
-# What a spreadsheet would take for a formula, an error, a number, a truth value or a date.
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)"
+# What a spreadsheet would take for a formula, an error, a number, a truth value or a date.
 _NOT_TEXT = re.compile(
     rf"\s*[=+\-@'#].*|[\d\s.,:/%e+-]*\d[\d\s.,:/%e+-]*|true|false|(?=.*\d)[\d\s/-]*{_MONTH}[\d\s/-]*",
     re.IGNORECASE,
