@@ -30,10 +30,14 @@ def clean_environment(monkeypatch):
 
 @pytest.fixture
 def cli():
-    """Runs a command. With --json, the result also has the parsed output."""
+    """Runs a command. With --json, the result also has the parsed output.
 
-    def run(*arguments):
-        result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+    An internal error exits 2, as bad input does, so it fails the test here.
+    """
+
+    def run(*arguments, stdin=None, may_crash=False):
+        result = CliRunner().invoke(main, list(map(str, arguments)), stdin, catch_exceptions=False)
+        assert may_crash or "gedump: internal error" not in result.stderr
         if "--json" in arguments and result.stdout:
             result.json = json.loads(result.stdout, parse_constant=pytest.fail)
         return result

@@ -259,12 +259,14 @@ def test_an_internal_error_exits_2_and_json_stays_json(cli, monkeypatch, command
     for module in "loading", "opening":
         monkeypatch.setattr(f"gedump.job.{module}.list_files", lambda *_: 1 / 0)
     monkeypatch.setattr("gedump.job.opening.enclosing_file", lambda path: path)
-    result = cli(*command.split(), "--json")
+    result = cli(*command.split(), "--json", may_crash=True)
     assert (result.exit_code, "internal error (ZeroDivisionError" in str(result.json["problems"])) == (
         2,
         True,
     )
-    assert "Traceback" not in cli(*command.split()).stderr
+    assert "Traceback" not in cli(*command.split(), may_crash=True).stderr
+    with pytest.raises(AssertionError, match="internal error"):
+        cli(*command.split())
 
 
 def test_wide_characters_keep_a_table_aligned(cli, tmp_path):

@@ -3,11 +3,9 @@ import random
 from datetime import timedelta
 
 import pytest
-from click.testing import CliRunner
 
 import gedump
 from gedump.analysis.waits import WaitGraph
-from gedump.cli import main
 from gedump.formats.logs.signatures import signatures
 from gedump.model.causes import CAUSES
 from synth.logs import CORE_FAULT, KERNEL, OUT_OF_MEMORY, START, LoggedJob, traceback
@@ -234,8 +232,8 @@ def test_a_text_counts_by_its_content_only_in_a_folder_of_its_own(tmp_path):
     assert gedump.analyze(tmp_path).failures == []
 
 
-def test_a_paste_on_standard_input():
-    result = CliRunner().invoke(main, ["analyze", "-"], input=traceback("KeyError: 1", "[rank4]: "))
+def test_a_paste_on_standard_input(cli):
+    result = cli("analyze", "-", stdin=traceback("KeyError: 1", "[rank4]: "))
     assert (result.exit_code, result.stdout.splitlines()[0]) == (1, "Rank 4 raised KeyError")
 
 

@@ -17,11 +17,8 @@ from synth.surface import surface
 RELEASED = Path(__file__).parent / "released"
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 # Sentences for people, which a release may reword.
-PROSE = {"description", "evidence", "notes", "message", "reason", "notices"}
-
-
-def released(name):
-    return json.loads((RELEASED / name).read_text())
+PROSE = {"description", "evidence", "notes", "message", "reason", "notices", "headline", "advice"}
+RELEASES = ["c177bb9", "c553917"]
 
 
 def call_breaks(old, new):
@@ -60,8 +57,10 @@ def results_break(old, new):
     )
 
 
-def test_names_signatures_defaults_and_flags_are_only_added_to(data, tmp_path):
-    assert list(losses(released("interface.json"), surface(data, tmp_path), call_breaks)) == []
+@pytest.mark.parametrize("release", RELEASES)
+def test_names_signatures_defaults_and_flags_are_only_added_to(data, tmp_path, release):
+    released = json.loads((RELEASED / release / "interface.json").read_text())
+    assert list(losses(released, surface(data, tmp_path), call_breaks)) == []
 
 
 @pytest.mark.parametrize(
@@ -84,17 +83,20 @@ def test_the_guard_tells_an_addition_from_a_break(new, is_broken):
     assert bool(list(losses({"f": old}, {"f": new}, call_breaks))) == is_broken
 
 
-@pytest.mark.parametrize("command", ["analyze", "compare", "show"])
-def test_a_schema_extends_the_released_one(cli, command):
-    current = json.loads(cli("schema", command).stdout)
-    assert list(losses(released(f"{command}.schema.json"), current, choices_break)) == []
+@pytest.mark.parametrize(
+    "path", sorted(RELEASED.glob("*/*.schema.json")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_a_schema_extends_the_released_one(cli, path):
+    current = json.loads(cli("schema", path.name.partition(".")[0]).stdout)
+    assert list(losses(json.loads(path.read_text()), current, choices_break)) == []
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(RELEASED / "version-1.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    for release in RELEASES:
+        with tarfile.open(RELEASED / release / "files.tar.xz") as archive:
+            archive.extractall(folder / release, filter="data")
     return folder
 
 
@@ -104,23 +106,32 @@ def answers(cli, folder):
         yield from losses([status, output], [result.exit_code, result.json], results_break, command)
 
 
-def test_files_of_version_1_give_the_answers_that_they_gave(cli, stored, monkeypatch):
-    monkeypatch.chdir(stored)
-    assert list(answers(cli, stored)) == []
+@pytest.mark.parametrize("release", RELEASES)
+def test_stored_files_give_the_answers_that_they_gave(cli, stored, monkeypatch, release):
+    monkeypatch.chdir(stored / release)
+    assert list(answers(cli, stored / release)) == []
+
+
+def test_tensors_and_output_names_of_version_2_keep_their_values(stored):
+    first = gedump.load(stored / "c553917" / "watch-tensors")["Module.0.Linear.forward.0"]
+    np.testing.assert_allclose(first.inputs[0].numpy(), np.linspace(-1, 1, 12).reshape(3, 4), atol=1e-6)
+    dump = gedump.open(next((stored / "c553917" / "capture").rglob("MatMul.*")))
+    assert dump.attributes == {"gedump.output_names": "m"}
+    assert dump.outputs[0].numpy().tolist() == [[10, 20, 30], [6, 6, 6]]
 
 
 def test_tensors_and_launches_of_version_1_keep_their_values(stored):
-    dump = gedump.open(next((stored / "tensors").rglob("Square.*")))
+    dump = gedump.open(next((stored / "c177bb9" / "tensors").rglob("Square.*")))
     np.testing.assert_array_equal(dump.inputs[0].numpy(), np.float16([[1, 2], [3, 300]]), strict=True)
     np.testing.assert_array_equal(dump.outputs[0].numpy(), np.float16([[1, 4], [9, np.inf]]), strict=True)
-    (launch,) = (stored / "launch").iterdir()
+    (launch,) = (stored / "c177bb9" / "launch").iterdir()
     assert json.loads((launch / "kernel_config.bin").read_text())["input_size"] == "8;8"
     assert (launch / "input_0.bin").read_bytes() == dump.inputs[0].raw().tobytes()
 
 
 def test_the_samples_give_the_released_json(cli, data, stored, monkeypatch):
     monkeypatch.chdir(data)
-    assert list(answers(cli, stored / "samples")) == []
+    assert list(answers(cli, stored / "c177bb9" / "samples")) == []
 
 
 @pytest.mark.parametrize("group", ["mc2-incidents", "operator-dumps"])

@@ -82,6 +82,9 @@ def returned(data, scratch):
         "findings": gedump.analyze(overflow.path),
         "comparison": gedump.compare(dumps, dumps),
         "converted": gedump.convert(overflow.path, scratch),
+        "job": (job := gedump.load(dumps)),
+        "operator": next(iter(job)),
+        "explanation": gedump.explain(507014)[0],
     }
     return {name: members(thing) for name, thing in objects.items()}
 
