@@ -1,48 +1,16 @@
 //! Adds statistics to the inputs and outputs of an operator dump.
 
 use positioned_io::ReadAt;
-use serde::Serialize;
 
 use crate::container::{Contents, Role, State, Tensor};
 use crate::error::Result;
 use crate::numeric::dtype::Dtype;
 use crate::numeric::formats::Layout;
 use crate::numeric::mask::looks_like_mask;
+use crate::numeric::scanned::{Scan, faults};
 use crate::numeric::source::{Source, read_exact};
 use crate::numeric::stats::{self, Stats};
 use crate::parallel::Stop;
-use crate::wire::is_default;
-
-/// What a look at a tensor's values found.
-#[derive(Debug, Default, Serialize)]
-pub struct Scan {
-    /// `None` if the payload is absent or cannot be decoded.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stats: Option<Stats>,
-    /// Only looked at where there is -Inf, or float16 at its lowest value.
-    #[serde(skip_serializing_if = "is_default")]
-    pub is_mask: bool,
-    /// The file does not say which lanes are padding, and that matters to the counts.
-    #[serde(skip_serializing_if = "is_default")]
-    pub padding_unknown: bool,
-    /// Why a fault could hide behind clean statistics, or empty.
-    #[serde(skip_serializing_if = "is_default")]
-    pub blind_spot: &'static str,
-}
-
-impl Scan {
-    pub fn is_checked(&self) -> bool {
-        self.blind_spot.is_empty() && self.stats.is_some()
-    }
-
-    pub fn is_clean(&self, dtype: &str) -> bool {
-        self.is_checked() && self.stats.is_some_and(|stats| faults(dtype, &stats) == 0)
-    }
-}
-
-fn faults(dtype: &str, stats: &Stats) -> usize {
-    if dtype == "FLOAT16" { stats.suspicious() } else { stats.nan + stats.pos_inf + stats.neg_inf }
-}
 
 pub fn add_statistics(contents: &mut Contents, file: &(impl ReadAt + Sync), stop: &Stop) -> Result<()> {
     (contents.is_checked, contents.is_clean) = (true, true);

@@ -9,9 +9,10 @@ import atheris
 
 with atheris.instrument_imports(include=["gedump"]):
     from gedump.errors import FormatError
-    from gedump.formats.cann.names import name_before_copying, parse_name
     from gedump.formats.cann.overflow_record import parse_record, vendor_json
-    from gedump.model.where import natural_key, where_of
+    from gedump.formats.folders import where_of
+    from gedump.formats.names import name_before_copying, parse_name
+    from gedump.records.where import natural_key
     from gedump.storage.file import Folder
 
 

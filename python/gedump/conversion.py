@@ -14,25 +14,25 @@ from msgspec.structs import replace
 
 from gedump import _core
 from gedump.errors import ArgumentError, FormatError, cause
+from gedump.formats.arrays.array_file import ArrayFile
 from gedump.formats.arrays.npy import npy_header
-from gedump.formats.arrays.reader import ArrayFile
+from gedump.formats.cann.dump_records import CONTAINERS
 from gedump.formats.cann.mapping import append_mapping
-from gedump.formats.cann.names import MAX_NAME_SIZE, escape
 from gedump.formats.cann.operator_dump import OperatorDump
 from gedump.formats.cann.overflow_record import vendor_json
-from gedump.formats.cann.readers import CONTAINERS
 from gedump.formats.cann.slices import whole_tensors
 from gedump.formats.cann.statistics_csv import StatisticsDump
-from gedump.formats.msprobe.reader import ModuleDump
+from gedump.formats.msprobe.module_dump import ModuleDump
+from gedump.formats.names import MAX_NAME_SIZE, escape
 from gedump.formats.reader import Request
 from gedump.formats.readers import BY_NAME
 from gedump.job.job import Job
 from gedump.job.listing import list_files
 from gedump.job.loading import Shape, batches_of, make_request, nothing_found, with_progress
 from gedump.job.selection import Selection
-from gedump.model.dtypes import dtype_named, format_called
-from gedump.model.records import Problem
-from gedump.model.tensor import Layout, Payload, Tensor
+from gedump.records.base import Problem
+from gedump.records.dtypes import dtype_named, format_called
+from gedump.records.tensor import Layout, Payload, Tensor
 from gedump.storage.batch import Progress, ReadError, call_core
 from gedump.storage.file import File, Folder
 from gedump.storage.writing import AnyPath, naming, write_file
@@ -82,7 +82,7 @@ def convert(
     try:
         listing = list_files([root], request)
         result.problems += [Problem(record.file.path, record.message) for record in listing.unread]
-        work = batches_of([pile for pile in listing.piles if BY_NAME[pile.reader].has_arrays])
+        work = batches_of([group for group in listing.groups if BY_NAME[group.reader].has_arrays])
         for batch in with_progress(work, progress):
             for file, dump in zip(batch.files, BY_NAME[batch.reader].open(batch.files, request), strict=True):
                 if not (isinstance(dump, ReadError) and batch.claim.is_tentative and not file.is_named):
@@ -168,7 +168,7 @@ class _Converter:
         elif dump.kind != "overflow":
             for tensor in dump.tensors:
                 self.add_tensor(file, tensor)
-            if dump._part:
+            if dump.part:
                 self.sliced.append(file)
         elif not dump.problem:
             for index, record in enumerate(dump.overflow_records()):
@@ -213,7 +213,7 @@ class _Converter:
             suffix += f".{'x'.join(map(str, shape))}.npy" if target else ".npy"
             header = npy_header(dtype.in_npy, shape)
         out = os.fsencode(self.place(file, suffix))
-        self.queue.append((file, _Conversion(tensor._payload(), target, header, out)))
+        self.queue.append((file, _Conversion(tensor.payload(), target, header, out)))
 
     def write(self, path: str, *parts: bytes) -> None:
         write_file(path, *parts)

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gedump._core import ExceptionDump
-from gedump.config.dump_config import DumpConfig
 from gedump.errors import DeviceError
 from gedump.formats.mc2.kernels import ARCH35, SYNC_AREA_SIZE
-from gedump.frontends.model import load_model
-from gedump.manager.facade import ModelDumpManager
-from gedump.runtime.host import HostRuntime
-from gedump.runtime.records import ModelDumpInfo, Om2TaskInfo
+from gedump.recording.config.dump_config import DumpConfig
+from gedump.recording.manager.facade import ModelDumpManager
+from gedump.recording.manager.load_order import load_model
+from gedump.recording.runtime.host import HostRuntime
+from gedump.recording.runtime.records import ModelDumpInfo, Om2TaskInfo
 from gedump.storage.writing import make_private_folder, naming, write_file
 
 _RANKS, _CORES = 8, 24

@@ -11,7 +11,7 @@ use self::message::{DumpData, Outline};
 use crate::error::{Error, Result, within};
 use crate::numeric::dtype::Dtype;
 use crate::numeric::formats::Layout;
-use crate::scan::Scan;
+use crate::numeric::scanned::Scan;
 use crate::wire::is_default;
 
 pub const MAX_HEADER_SIZE: usize = 16 << 20;

@@ -1,5 +1,6 @@
 //! Scans a log once, in order, and keeps the few lines that a diagnosis needs.
 
+pub mod event;
 pub mod line;
 pub mod stream;
 pub mod table;
@@ -13,8 +14,9 @@ use positioned_io::ReadAt;
 use regex::bytes::Regex;
 use serde::Serialize;
 
+use self::event::{Event, Place};
 use self::line::{Level, Line, Stamp, cann_header, cleaned, regex, stamp};
-use self::stream::{Event, Place, Stream, Writer, shape_of};
+use self::stream::{Stream, Writer, shape_of};
 use self::table::{Effect, Fields, Table, text};
 use crate::error::Result;
 use crate::parallel::Stop;

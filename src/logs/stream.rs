@@ -4,8 +4,8 @@ use std::collections::{HashMap, VecDeque};
 
 use serde::Serialize;
 
+use super::event::{Event, Place};
 use super::line::Stamp;
-use super::table::Fields;
 use super::traceback::Traceback;
 
 /// Of a writer's events, the first and the last are kept.
@@ -22,25 +22,6 @@ pub struct Writer {
     pub label: String,
     pub address: String,
     pub attempt: u32,
-}
-
-/// A line's place in its file.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Place {
-    pub line: u64,
-    pub stamp: Stamp,
-    /// The file's lines of progress so far.
-    pub progress: u64,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Event {
-    pub first: Place,
-    pub last: Place,
-    pub count: u64,
-    pub text: String,
-    /// Rows of the table. An error that fits none has no hits.
-    pub hits: Vec<(usize, Fields)>,
 }
 
 #[derive(Debug, Default, Serialize)]

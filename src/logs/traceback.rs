@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use memchr::memmem;
 use regex::bytes::Regex;
 
+use super::event::Event;
 use super::line::regex;
-use super::stream::Event;
 use super::table::{Fields, text};
 
 static FRAME: LazyLock<Regex> =

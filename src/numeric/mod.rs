@@ -8,6 +8,7 @@ pub mod formats;
 pub mod index_maps;
 pub mod mask;
 pub mod pairs;
+pub mod scanned;
 pub mod simd;
 pub mod singles;
 pub mod small_floats;

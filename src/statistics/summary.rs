@@ -6,8 +6,8 @@ use super::{Row, Table};
 use crate::container::Role;
 use crate::numeric::dtype::Dtype;
 use crate::numeric::formats::is_tiled;
+use crate::numeric::scanned::Scan;
 use crate::numeric::stats::Stats;
-use crate::scan::Scan;
 
 const FLOAT16_MAX: f64 = 65504.0;
 

@@ -45,9 +45,9 @@ def analyze(
       gedump analyze - < pasted.txt
       gedump analyze host*/ --rank-table hccl.json --html report.html
     """
-    from gedump.analysis.conclusion import conclude
-    from gedump.analysis.findings import Findings
-    from gedump.model.records import Problem
+    from gedump.diagnosis.conclusion import conclude
+    from gedump.diagnosis.findings import Findings
+    from gedump.records.base import Problem
     from gedump.report.analysis_text import analysis_text
 
     def failed(message: str) -> Findings:

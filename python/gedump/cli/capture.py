@@ -27,7 +27,7 @@ def _shapes(items: tuple[str, ...]) -> dict[str, list[int]]:
 
 def _inputs(items: tuple[str, ...]) -> list[dict[str, Any]]:
     """The inputs of each step. An input that is given once serves every step."""
-    from gedump.frontends.onnx_inputs import load_arrays
+    from gedump.recording.onnx.inputs import load_arrays
 
     values: dict[str, list[Any]] = defaultdict(list)
     for item in items:

@@ -20,7 +20,7 @@ from gedump.errors import GedumpError
 if TYPE_CHECKING:
     from msgspec import Struct
 
-    from gedump.model.records import Problem
+    from gedump.records.base import Problem
 
 CANNOT_TELL = 2
 _MAX_WARNINGS = 50

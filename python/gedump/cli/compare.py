@@ -52,7 +52,7 @@ def compare(
       gedump compare npu/ cpu/
       gedump compare npu/ cpu/ --csv result.csv --html report.html
     """
-    from gedump.model.records import Problem
+    from gedump.records.base import Problem
     from gedump.report.comparison_text import comparison_text
 
     limits: dict[str, Any] = {"min_cosine": min_cosine, "max_distance": max_distance}

@@ -13,8 +13,8 @@ def config(file: str) -> None:
     \b
       gedump config acl.json
     """
-    from gedump.config.dump_config import DumpConfig, read_document
-    from gedump.config.review import describe, describe_eager, warnings
+    from gedump.recording.config.dump_config import DumpConfig, read_document
+    from gedump.recording.config.review import describe, describe_eager, warnings
     from gedump.report.terminal import sections_text
 
     with read_document(file) as document:

@@ -30,7 +30,7 @@ def ls(paths: tuple[str, ...], as_json: bool, **options: Any) -> None:
       gedump ls dumps.tar.gz --op '*attention*' --step 3
     """
     from gedump.inspection.overview import Overview, overview
-    from gedump.model.records import Problem
+    from gedump.records.base import Problem
     from gedump.report.overview_text import overview_text
 
     with (

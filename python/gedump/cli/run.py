@@ -59,8 +59,8 @@ def run(command: tuple[str, ...], output: str | None, stall: float, watch: bool)
     \b
       gedump run -o evidence -- torchrun --nproc-per-node 8 train.py
     """
-    from gedump.frontends.run.process import run_job
-    from gedump.frontends.run.settings import (
+    from gedump.recording.launcher.process import run_job
+    from gedump.recording.launcher.settings import (
         STALL_FOLDER,
         claim_host_folder,
         evidence_settings,

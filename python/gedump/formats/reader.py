@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from gedump.formats.cann.names import name_of
-from gedump.model.records import Evidence, Record, Unread
-from gedump.model.where import Moment, where_of
+from gedump.formats.folders import where_of
+from gedump.formats.names import name_of
+from gedump.records.base import Evidence, Record, Unread
+from gedump.records.where import Moment
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
 from gedump.storage.spool import Spool

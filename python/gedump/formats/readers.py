@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from gedump.formats.arrays import reader as arrays
-from gedump.formats.cann import kernel_json, readers as cann
-from gedump.formats.collectives import reader as collectives
-from gedump.formats.logs import reader as logs
-from gedump.formats.mc2 import reader as mc2
-from gedump.formats.msprobe import reader as msprobe
+from gedump.formats.arrays import array_file
+from gedump.formats.cann import dump_records, kernel_json
+from gedump.formats.collectives import collectives_file
+from gedump.formats.logs import log_file
+from gedump.formats.mc2 import rank_states
+from gedump.formats.msprobe import module_dump
 
 READERS = (
-    cann.CONTAINERS,
-    cann.STATISTICS,
-    mc2.READER,
-    msprobe.READER,
-    collectives.READER,
-    logs.READER,
-    arrays.READER,
+    dump_records.CONTAINERS,
+    dump_records.STATISTICS,
+    rank_states.READER,
+    module_dump.READER,
+    collectives_file.READER,
+    log_file.READER,
+    array_file.READER,
     kernel_json.READER,
-    cann.UNSUPPORTED,
+    dump_records.UNSUPPORTED,
 )
 BY_NAME = {reader.name: reader for reader in READERS}

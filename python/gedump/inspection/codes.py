@@ -15,7 +15,7 @@ from gedump.formats.logs.codes import (
     look_up,
     numbers_in_masks,
 )
-from gedump.model.causes import CAUSES
+from gedump.records.causes import CAUSES
 
 _FAMILIES = {
     "return": "a return code of ACL or the runtime",

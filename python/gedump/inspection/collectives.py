@@ -6,8 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from gedump.formats.collectives.reader import CollectivesFile
-from gedump.model.collectives import CallTrace
+from gedump.formats.collectives.collectives_file import CollectivesFile
+from gedump.records.collectives import CallTrace
 
 
 class CallView(msgspec.Struct, kw_only=True):
@@ -32,7 +32,7 @@ class CollectivesView(msgspec.Struct, kw_only=True, tag="collectives", tag_field
 
 def collectives_view(opened: CollectivesFile) -> CollectivesView:
     view = CollectivesView(file=opened.path)
-    for record in opened._records:
+    for record in opened.records:
         view.rank = record.where.rank
         if isinstance(record, CallTrace):
             view.calls = msgspec.convert(record.calls, list[CallView], from_attributes=True)

@@ -8,14 +8,14 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from gedump.formats.arrays.reader import ArrayFile
+from gedump.formats.arrays.array_file import ArrayFile
 from gedump.formats.cann.operator_dump import OperatorDump
 from gedump.formats.cann.statistics_csv import StatisticsDump
-from gedump.formats.collectives.reader import CollectivesFile
-from gedump.formats.logs.reader import LogFile
+from gedump.formats.collectives.collectives_file import CollectivesFile
+from gedump.formats.logs.log_file import LogFile
 from gedump.formats.mc2.packed import PackedDump
 from gedump.formats.mc2.window import WindowDump
-from gedump.formats.msprobe.reader import ModuleDump
+from gedump.formats.msprobe.module_dump import ModuleDump
 from gedump.inspection.collectives import CollectivesView, collectives_view
 from gedump.inspection.log import LogView, log_view
 from gedump.inspection.mc2 import PackedView, WindowView, packed_view, window_view

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from gedump.formats.logs.reader import LogFile
+from gedump.formats.logs.log_file import LogFile
 
 
 class EventView(msgspec.Struct, kw_only=True):
@@ -44,7 +44,7 @@ def log_view(log: LogFile) -> LogView:
             fields=event.fields,
             text=event.text,
         )
-        for stream in log._streams
+        for stream in log.streams
         for event in stream.events
     ]
     return LogView(file=log.path, events=sorted(events, key=lambda event: event.line))

@@ -9,7 +9,7 @@ import msgspec
 
 from gedump.formats.mc2.packed import PackedDump
 from gedump.formats.mc2.window import WindowDump
-from gedump.model.mc2 import Operator
+from gedump.records.mc2 import Operator
 
 _MAX_VALUES = 256
 _HEADER_FIELDS = (
@@ -78,15 +78,15 @@ def _regions(arrays: dict[str, Any]) -> list[RegionView]:
 
 def packed_view(dump: PackedDump) -> PackedView:
     start = min((cycle for core in dump.cores for cycle in core.cycles.values()), default=0)
-    names = dump._kernel.stages
+    names = dump.kernel.stages
     return PackedView(
         file=dump.path,
         operator=dump.op,
-        soc=dump._kernel.soc or None,
+        soc=dump.kernel.soc or None,
         rank=dump.rank,
         world_size=dump.world_size,
         execution=dump.execution,
-        cycles_per_us=dump._kernel.cycles_per_us,
+        cycles_per_us=dump.kernel.cycles_per_us,
         header={field: getattr(dump.header, field) for field in _HEADER_FIELDS.split()},
         tiling={name: value if math.isfinite(value) else None for name, value in dump.tiling.items()},
         cores=[

@@ -9,13 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from gedump.errors import FormatError, cause
-from gedump.formats.arrays.reader import ArrayFile
+from gedump.formats.arrays.array_file import ArrayFile
 from gedump.formats.cann.operator_dump import OperatorDump
 from gedump.formats.cann.overflow_record import OverflowRecord
 from gedump.formats.cann.statistics_csv import Row, StatisticsDump
-from gedump.model.dtypes import dtype_named
-from gedump.model.statistics import TensorStatistics, finite, tensor_statistics
-from gedump.model.tensor import OriginalOp, State, Tensor
+from gedump.records.dtypes import dtype_named
+from gedump.records.statistics import TensorStatistics, finite, tensor_statistics
+from gedump.records.tensor import OriginalOp, State, Tensor
 
 
 class TensorView(msgspec.Struct, kw_only=True):
@@ -93,7 +93,7 @@ def _tensor_view(tensor: Tensor, is_argument: bool) -> TensorView:
 def operator_view(dump: OperatorDump) -> OperatorView:
     has_arguments = any(tensor.arg_index or tensor.input_type for tensor in dump.tensors)
     tensors = [_tensor_view(item, has_arguments) for item in dump.tensors]
-    for tensor, stated in zip(tensors, dump._stated, strict=True):
+    for tensor, stated in zip(tensors, dump.stated, strict=True):
         if stated.stats and dump.kind != "overflow":
             tensor.statistics = tensor_statistics(stated)
     view = _view(dump, dump.kind, tensors)
@@ -150,7 +150,7 @@ def arrays_view(dump: ArrayFile) -> OperatorView:
     return OperatorView(
         file=dump.path,
         content="arrays",
-        op_name=dump._file.name,
+        op_name=dump.file.name,
         op_type="",
         task_id=None,
         stream_id=None,

@@ -8,9 +8,9 @@ import msgspec
 
 from gedump.job.job import Job
 from gedump.job.steps import Step
-from gedump.model.records import Problem, Unread
-from gedump.model.statistics import TensorStatistics, tensor_statistics
-from gedump.model.where import natural_key
+from gedump.records.base import Problem, Unread
+from gedump.records.statistics import TensorStatistics, tensor_statistics
+from gedump.records.where import natural_key
 
 
 class ListedOperator(msgspec.Struct, gc=False):

@@ -6,8 +6,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from gedump.formats.cann.names import name_before_copying
-from gedump.model.where import where_of
+from gedump.formats.folders import where_of
+from gedump.formats.names import name_before_copying
 from gedump.storage.file import File
 
 _TIME_STAMP = re.compile(r"\d{16}")

@@ -9,14 +9,14 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from gedump.formats.rank_table import RankTable, rank_in
 from gedump.formats.reader import Request
 from gedump.job.operators import Operator
-from gedump.job.ranks import assumed_ranks, seat_of
+from gedump.job.ranks import assumed_ranks, device_of
 from gedump.job.selection import Selection
-from gedump.job.steps import Shelf, Step
-from gedump.model.rank_table import RankTable, rank_in
-from gedump.model.records import OpRun, Overflow, Problem, Record, TaskFault, Unread
-from gedump.model.where import Where, host_names, natural_key
+from gedump.job.steps import ExecutionStore, Step
+from gedump.records.base import Execution, Overflow, Problem, Record, TaskFault, Unread
+from gedump.records.where import Where, host_names, natural_key
 from gedump.wording import counted
 
 _R = TypeVar("_R", bound=Record)
@@ -37,7 +37,7 @@ class Job:
         self._steps: list[Step] = []
         self._open_steps: dict[tuple[str, Where], Step] = {}
         self._records: dict[type[Record], list[Record]] = defaultdict(list)
-        self._shelf = Shelf()
+        self._store = ExecutionStore()
 
     def _of(self, kind: type[_R]) -> list[_R]:
         return cast(list[_R], self._records[kind])
@@ -45,7 +45,7 @@ class Job:
     def _add(self, records: Iterable[Record]) -> None:
         selection, step = self._selection, None
         for record in records:
-            if not isinstance(record, OpRun):
+            if not isinstance(record, Execution):
                 self._records[type(record)].append(record)
             elif not selection.filters_operators or selection.has_operator(
                 _whole_name(record), record.op_type
@@ -54,10 +54,10 @@ class Job:
                     step = self._step_of(record)
                 step.add(record)
 
-    def _step_of(self, run: OpRun) -> Step:
+    def _step_of(self, run: Execution) -> Step:
         key = run.file.folder.location, run.where
         if key not in self._open_steps:
-            self._open_steps[key] = Step(run, self._shelf)
+            self._open_steps[key] = Step(run, self._store)
         return self._open_steps[key]
 
     def _finish(self) -> None:
@@ -85,10 +85,10 @@ class Job:
     def _narrow(self) -> None:
         """Waits between ranks stay whole, since a rank that was left out would pass for missing."""
         selection = self._selection
-        assumed = assumed_ranks({seat_of(item.where) for item in self._placed()})
+        assumed = assumed_ranks({device_of(item.where) for item in self._placed()})
 
         def has_rank(where: Where) -> bool:
-            return selection.has_rank(assumed.get(seat_of(where)) if where.rank is None else where.rank)
+            return selection.has_rank(assumed.get(device_of(where)) if where.rank is None else where.rank)
 
         def is_wanted(record: Record) -> bool:
             where = record.where
@@ -154,5 +154,5 @@ class Job:
         return f"<Job of {', '.join(counted(count, noun) for noun, count in counts.items())}>"
 
 
-def _whole_name(run: OpRun) -> str:
+def _whole_name(run: Execution) -> str:
     return run.part.operator if run.part else run.op_name

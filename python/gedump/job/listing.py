@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from gedump.formats.arrays.raw import HINT
 from gedump.formats.cann.mapping import MAPPING_FILE, with_real_names
+from gedump.formats.folders import where_of
 from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.formats.readers import BY_NAME, READERS
 from gedump.job.copies import copies_among
-from gedump.model.records import Unread
-from gedump.model.where import Moment, where_of
+from gedump.records.base import Unread
+from gedump.records.where import Moment
 from gedump.storage import compression
 from gedump.storage.archives import OUTSIDE_LINK, is_archive, is_foreign_archive, unpack
 from gedump.storage.batch import Head, ReadError, read_heads
@@ -35,7 +36,7 @@ _APPLE_DOUBLE = b"\0\5\x16\7"
 
 
 @dataclass
-class Pile:
+class ClaimedFiles:
     """Files of one folder that one reader claims equally."""
 
     reader: str
@@ -46,7 +47,7 @@ class Pile:
 
 @dataclass
 class Listing:
-    piles: list[Pile] = field(default_factory=list)
+    groups: list[ClaimedFiles] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
     ignored: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By folder and ending."""
@@ -101,11 +102,11 @@ class _Lister:
         """While listing an archive for a path inside it, that path."""
 
     def add_member(self, path: str, archive: str) -> None:
-        before = len(self.listing.piles), len(self.listing.unread), self.listing.ignored.total()
+        before = len(self.listing.groups), len(self.listing.unread), self.listing.ignored.total()
         self.only = os.path.normpath(path)
         self.add_folder(path, [File.at(os.path.normpath(archive))])
         self.only = None
-        if before == (len(self.listing.piles), len(self.listing.unread), self.listing.ignored.total()):
+        if before == (len(self.listing.groups), len(self.listing.unread), self.listing.ignored.total()):
             self.add_obstacle(Obstacle(File.at(path), f"{archive} holds no such file or folder"))
 
     def add_obstacle(self, obstacle: Obstacle) -> None:
@@ -125,23 +126,26 @@ class _Lister:
         files, obstacle = with_real_names(self._expanded(files, depth))
         if obstacle:
             self.add_obstacle(obstacle)
-        piles: dict[tuple[str, Claim], list[File]] = defaultdict(list)
+        groups: dict[tuple[str, Claim], list[File]] = defaultdict(list)
         unknown = []
         for file in self._wanted(files):
             if not file.name.startswith(".") and (reader := _reader_by_name(file)):
-                piles[reader.name, Claim.NAME].append(file)
+                groups[reader.name, Claim.NAME].append(file)
             elif file.name != MAPPING_FILE or file.is_named:
                 unknown.append(file)
         for file, head in read_heads(unknown):
             if claimed := self._sort_by_content(root, file, head, depth):
-                piles[claimed].append(file)
-        has_evidence = any(claim > Claim.MAYBE for _, claim in piles)
-        for (name, claim), claimed_files in piles.items():
+                groups[claimed].append(file)
+        self._add_claimed(root, groups)
+
+    def _add_claimed(self, root: str, groups: dict[tuple[str, Claim], list[File]]) -> None:
+        has_evidence = any(claim > Claim.MAYBE for _, claim in groups)
+        for (name, claim), claimed_files in groups.items():
             is_left_out = claim == (Claim.TEXT if has_evidence else Claim.COMPANION)
             is_wanted = BY_NAME[name].holds == "operators" or not self.request.operators_only
             kept = [file for file in claimed_files if is_wanted and (file.is_named or not is_left_out)]
             if kept:
-                self.listing.piles.append(Pile(name, claim, root, kept))
+                self.listing.groups.append(ClaimedFiles(name, claim, root, kept))
             if len(kept) < len(claimed_files):
                 for file in set(claimed_files).difference(kept):
                     self.listing.ignore(file)
@@ -185,7 +189,7 @@ class _Lister:
     def _sort_by_content(
         self, root: str, file: File, head: Head | ReadError, depth: int
     ) -> tuple[str, Claim] | None:
-        """Returns the file's pile, or else deals with it."""
+        """Returns the file's group, or else deals with it."""
         if isinstance(head, ReadError):
             self.add_obstacle(Obstacle(file, head.message))
         elif file.name.startswith("._") and (head.data.startswith(_APPLE_DOUBLE) or not head.data):
@@ -221,7 +225,7 @@ class _Lister:
             return
         self.request.spool.allow_for(0 if archive.member else head.file_size)
         folders, obstacles = unpack(archive, self.request.spool)
-        piles = len(self.listing.piles)
+        groups = len(self.listing.groups)
         for file in (
             file for files in folders for file in files if file.name.endswith((".json", ".pt", ".npy"))
         ):
@@ -231,7 +235,7 @@ class _Lister:
         reported = {record.file.path for record in self.listing.unread}
         for obstacle in obstacles:
             # An archive of source code has such links too.
-            is_harmless = obstacle.message == OUTSIDE_LINK and len(self.listing.piles) == piles
+            is_harmless = obstacle.message == OUTSIDE_LINK and len(self.listing.groups) == groups
             if obstacle.file.path not in reported and not is_harmless:
                 self.add_obstacle(obstacle)
 
@@ -250,12 +254,12 @@ class _Lister:
 
 def _leave_out_generic_files(listing: Listing) -> None:
     """A job's working folder holds weights and data sets, often in folders of their own."""
-    with_evidence = {pile.root for pile in listing.piles if pile.claim > Claim.MAYBE}
+    with_evidence = {group.root for group in listing.groups if group.claim > Claim.MAYBE}
     left_out = []
-    for pile in listing.piles:
-        if pile.claim == Claim.GENERIC and pile.root in with_evidence:
-            left_out += [file for file in pile.files if not file.is_named]
-            pile.files = [file for file in pile.files if file.is_named]
+    for group in listing.groups:
+        if group.claim == Claim.GENERIC and group.root in with_evidence:
+            left_out += [file for file in group.files if not file.is_named]
+            group.files = [file for file in group.files if file.is_named]
     for file in left_out:
         listing.ignore(file)
     if left_out:
@@ -266,14 +270,14 @@ def _leave_out_generic_files(listing: Listing) -> None:
 def _leave_out_copies(listing: Listing) -> None:
     copies = copies_among(
         [
-            pile.files
-            for pile in listing.piles
-            if pile.claim > Claim.COMPANION and not BY_NAME[pile.reader].may_repeat
+            group.files
+            for group in listing.groups
+            if group.claim > Claim.COMPANION and not BY_NAME[group.reader].may_repeat
         ]
     )
     if copies:
-        for pile in listing.piles:
-            pile.files = [file for file in pile.files if file not in copies]
+        for group in listing.groups:
+            group.files = [file for file in group.files if file not in copies]
         copy = min(copies, key=lambda file: file.path)
         example = f"{copy.path} is the same as {copies[copy].path}"
         listing.notes.append(f"{counted(len(copies), 'file')} left out as copies: {example}")

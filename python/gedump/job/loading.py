@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gedump.errors import ArgumentError
+from gedump.formats.arrays.array_file import loose_array
 from gedump.formats.arrays.raw import parse_dtype, parse_shape
-from gedump.formats.arrays.reader import loose_array
+from gedump.formats.rank_table import read_rank_table
 from gedump.formats.reader import Claim, Request
 from gedump.formats.readers import BY_NAME, READERS
 from gedump.job.job import Job
-from gedump.job.listing import Listing, Pile, ending_of, list_files
+from gedump.job.listing import ClaimedFiles, Listing, ending_of, list_files
 from gedump.job.selection import Globs, Numbers, Selection
-from gedump.model.dtypes import BY_NUMPY_NAME
-from gedump.model.rank_table import read_rank_table
-from gedump.model.records import Problem, Record, Unread
-from gedump.model.tensor import Layout, Tensor
+from gedump.records.base import Problem, Record, Unread
+from gedump.records.dtypes import BY_NUMPY_NAME
+from gedump.records.tensor import Layout, Tensor
 from gedump.storage.batch import Progress, batches
 from gedump.storage.file import File, Folder
 from gedump.storage.walk import Paths, as_list
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     files: Sequence[File]
 
 
-class Harvest(NamedTuple):
+class BatchResult(NamedTuple):
     records: list[Record]
     dumps: int
     foreign: list[File]
@@ -96,10 +96,10 @@ def load_job(
     return job
 
 
-def batches_of(piles: Sequence[Pile]) -> list[Batch]:
+def batches_of(groups: Sequence[ClaimedFiles]) -> list[Batch]:
     files: dict[tuple[str, Claim], list[File]] = defaultdict(list)
-    for pile in piles:
-        files[pile.reader, pile.claim] += pile.files
+    for group in groups:
+        files[group.reader, group.claim] += group.files
     return [Batch(*key, batch) for key, claimed in files.items() for batch in batches(claimed)]
 
 
@@ -116,11 +116,11 @@ def _read_here(job: Job, listing: Listing, progress: Progress | None) -> None:
     job._add(listing.unread)
     job.notes += listing.notes
     job._ignored += listing.endings()
-    for batch in with_progress(batches_of(listing.piles), progress):
-        add_harvest(job, read_batch(batch, job._request))
+    for batch in with_progress(batches_of(listing.groups), progress):
+        add_result(job, read_batch(batch, job._request))
 
 
-def read_batch(batch: Batch, request: Request) -> Harvest:
+def read_batch(batch: Batch, request: Request) -> BatchResult:
     records = list(BY_NAME[batch.reader].read(batch.files, request))
     foreign: set[File] = set()
     if batch.claim.is_tentative:
@@ -131,13 +131,13 @@ def read_batch(batch: Batch, request: Request) -> Harvest:
         foreign = {item.file for item in failed if not item.file.is_named} - read
         records = [record for record in records if record.file not in foreign]
     dumps = 0 if batch.claim == Claim.COMPANION else len(batch.files) - len(foreign)
-    return Harvest(records, dumps, list(foreign))
+    return BatchResult(records, dumps, list(foreign))
 
 
-def add_harvest(job: Job, harvest: Harvest) -> None:
-    job._add(harvest.records)
-    job.files += harvest.dumps
-    job._ignored.update(map(ending_of, harvest.foreign))
+def add_result(job: Job, result: BatchResult) -> None:
+    job._add(result.records)
+    job.files += result.dumps
+    job._ignored.update(map(ending_of, result.foreign))
 
 
 def nothing_found(ignored: Mapping[str, int], request: Request) -> str:

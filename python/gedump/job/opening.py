@@ -6,11 +6,11 @@ import os
 from typing import TypeAlias
 
 from gedump.errors import FormatError
-from gedump.formats.arrays.reader import ArrayFile
+from gedump.formats.arrays.array_file import ArrayFile
 from gedump.formats.cann.operator_dump import OperatorDump, open_containers
 from gedump.formats.cann.statistics_csv import StatisticsDump
-from gedump.formats.collectives.reader import CollectivesFile
-from gedump.formats.logs.reader import LogFile
+from gedump.formats.collectives.collectives_file import CollectivesFile
+from gedump.formats.logs.log_file import LogFile
 from gedump.formats.mc2.packed import PackedDump
 from gedump.formats.mc2.window import WindowDump
 from gedump.formats.reader import Request
@@ -44,10 +44,10 @@ def open_file(path: str, request: Request) -> AnyDump:
                     f"{NOT_REGULAR}; gedump ls lists a folder" if os.path.isdir(path) else NOT_REGULAR
                 )
         listing = list_files([path], request)
-        own = [(pile, file) for pile in listing.piles for file in pile.files if file.is_named]
+        own = [(group, file) for group in listing.groups for file in group.files if file.is_named]
         if own:
-            pile, file = own[0]
-            dump: AnyDump = checked(BY_NAME[pile.reader].open([file], request)[0])
+            group, file = own[0]
+            dump: AnyDump = checked(BY_NAME[group.reader].open([file], request)[0])
             return dump
         if not listing.unread:
             raise FormatError("not a single dump; gedump ls lists what it holds")

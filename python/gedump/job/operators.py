@@ -8,15 +8,15 @@ from typing import Any
 from msgspec.structs import asdict
 
 from gedump.formats.cann.slices import whole_tensors
-from gedump.model.records import OpRun
-from gedump.model.statistics import tensor_statistics
-from gedump.model.tensor import Tensor
+from gedump.records.base import Execution
+from gedump.records.statistics import tensor_statistics
+from gedump.records.tensor import Tensor
 
 
 class Operator:
     """`position` is its place in its step. A level that the folders do not show is `None`."""
 
-    def __init__(self, run: OpRun, position: int) -> None:
+    def __init__(self, run: Execution, position: int) -> None:
         self.op_name, self.op_type, self.position = run.op_name, run.op_type, position
         self.file = run.file.path
         where = run.where

@@ -11,23 +11,23 @@ from collections.abc import Collection
 from posixpath import dirname
 from typing import NamedTuple
 
-from gedump.model.where import Where, natural_key
+from gedump.records.where import Where, natural_key
 
 
-class Seat(NamedTuple):
+class HostDevice(NamedTuple):
     """A device of a host."""
 
     root: str
     device: int | None
 
 
-def seat_of(where: Where) -> Seat:
-    return Seat(where.root, where.device)
+def device_of(where: Where) -> HostDevice:
+    return HostDevice(where.root, where.device)
 
 
 def assumed_ranks(
-    seats: Collection[Seat], world_size: int | None = None, unlisted: Collection[str] = ()
-) -> dict[Seat, int]:
+    seats: Collection[HostDevice], world_size: int | None = None, unlisted: Collection[str] = ()
+) -> dict[HostDevice, int]:
     """`world_size` is that of a group, which divides the job's. `unlisted` folders could not be read."""
     placed = {seat: seat.device for seat in seats if seat.device is not None}
     hosts, devices = {seat.root for seat in placed}, sorted(set(placed.values()))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gedump.job.ranks import Seat, seat_of
-from gedump.model.where import CLOCK_SKEW_SECONDS, SAME_RUN_SECONDS, Moment, Where
+from gedump.job.ranks import HostDevice, device_of
+from gedump.records.where import CLOCK_SKEW_SECONDS, SAME_RUN_SECONDS, Moment, Where
 
-Process = tuple[Seat, str | None]
+Process = tuple[HostDevice, str | None]
 """A device, and the folder that is named after its start."""
 
 
@@ -17,16 +17,16 @@ class _Run:
     latest_start: float
     starts: dict[str, float] = field(default_factory=dict)
     """For each host."""
-    seats: set[Seat] = field(default_factory=set)
+    seats: set[HostDevice] = field(default_factory=set)
 
-    def admits(self, seat: Seat, start: float) -> bool:
+    def admits(self, seat: HostDevice, start: float) -> bool:
         if seat.root in self.starts:
             return seat not in self.seats and self.starts[seat.root] - start <= SAME_RUN_SECONDS
         return self.latest_start - start <= CLOCK_SKEW_SECONDS
 
 
 def process_of(where: Where) -> Process:
-    return seat_of(where), where.run
+    return device_of(where), where.run
 
 
 def ages_of_runs(events: Iterable[tuple[Where, Moment]]) -> dict[Process, int]:

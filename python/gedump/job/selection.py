@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from gedump.errors import ArgumentError
-from gedump.formats.cann.names import escape
+from gedump.formats.names import escape
 
 Globs: TypeAlias = str | Iterable[str] | None
 Numbers: TypeAlias = int | str | Iterable[int | str] | None

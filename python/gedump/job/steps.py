@@ -13,21 +13,21 @@ import msgspec
 from msgspec.structs import astuple, fields, replace
 
 from gedump.formats.cann.slices import missing_slices
-from gedump.model.records import JoinedRun, OpRun, Part, Problem
-from gedump.model.where import Moment, Where, natural_key
+from gedump.records.base import Execution, JoinedExecution, Part, Problem
+from gedump.records.where import Moment, Where, natural_key
 from gedump.storage.file import File, Folder
 
 _IN_MEMORY = 20_000
-# A step keeps each run's file, and has one `Where` for all. The other fields go on the shelf.
-_SHELVED_TYPES: Any = tuple(field.type for field in fields(OpRun)[2:])
-_decode_run = msgspec.msgpack.Decoder(tuple[_SHELVED_TYPES]).decode
+# A step keeps each execution's file, and has one `Where` for all. The other fields go into the store.
+_STORED_TYPES: Any = tuple(field.type for field in fields(Execution)[2:])
+_decode_execution = msgspec.msgpack.Decoder(tuple[_STORED_TYPES]).decode
 
 
-class Shelf:
-    """Keeps the first runs as they are, and the rest out of the way in a temporary file."""
+class ExecutionStore:
+    """Keeps the first executions as they are, and the rest out of the way in a temporary file."""
 
     def __init__(self) -> None:
-        self._first: list[OpRun] = []
+        self._first: list[Execution] = []
         self._ends = array("Q", [0])
 
     @cached_property
@@ -36,47 +36,47 @@ class Shelf:
         weakref.finalize(self, file.close)
         return file
 
-    def put(self, run: OpRun) -> int:
-        """Returns the ticket that `get` takes. All runs are put before any is fetched."""
+    def put(self, execution: Execution) -> int:
+        """Returns the key that `get` takes. All executions are put before any is fetched."""
         if len(self._first) < _IN_MEMORY:
-            self._first.append(run)
+            self._first.append(execution)
             return len(self._first) - 1
         try:
-            data = msgspec.msgpack.encode(astuple(run)[2:])
+            data = msgspec.msgpack.encode(astuple(execution)[2:])
         except UnicodeEncodeError:
-            return self.put(_with_valid_names(run))
+            return self.put(_with_valid_names(execution))
         self._ends.append(self._ends[-1] + self._file.write(data))
         return _IN_MEMORY + len(self._ends) - 2
 
-    def get(self, ticket: int, file: File, where: Where) -> OpRun:
-        if ticket < _IN_MEMORY:
-            return replace(self._first[ticket], where=where)
-        start = self._file.seek(self._ends[ticket - _IN_MEMORY])
-        shelved: Any = _decode_run(self._file.read(self._ends[ticket - _IN_MEMORY + 1] - start))
-        return OpRun(file, where, *shelved)
+    def get(self, key: int, file: File, where: Where) -> Execution:
+        if key < _IN_MEMORY:
+            return replace(self._first[key], where=where)
+        start = self._file.seek(self._ends[key - _IN_MEMORY])
+        stored: Any = _decode_execution(self._file.read(self._ends[key - _IN_MEMORY + 1] - start))
+        return Execution(file, where, *stored)
 
 
-def _with_valid_names(run: OpRun) -> OpRun:
+def _with_valid_names(execution: Execution) -> Execution:
     """Names that come from a file's name need not be UTF-8."""
 
     def valid(text: str) -> str:
         return text.encode(errors="backslashreplace").decode()
 
-    part = run.part and replace(run.part, operator=valid(run.part.operator))
-    return replace(run, op_name=valid(run.op_name), op_type=valid(run.op_type), part=part)
+    part = execution.part and replace(execution.part, operator=valid(execution.part.operator))
+    return replace(execution, op_name=valid(execution.op_name), op_type=valid(execution.op_type), part=part)
 
 
 class Step:
-    """A sequence of `OpRun`s. It holds a few numbers for each, and makes a run when it is asked for one."""
+    """A sequence of `Execution`s. It holds a few numbers for each, and builds one when it is asked for."""
 
-    def __init__(self, first: OpRun, shelf: Shelf) -> None:
+    def __init__(self, first: Execution, store: ExecutionStore) -> None:
         self.folder: Folder = first.file.folder
         self.where = first.where
         self.start = Moment()
         self.is_checked = self.is_clean = self.is_loose = True
-        self._shelf = shelf
+        self._store = store
         self._files: list[File] = []
-        self._tickets, self._times, self._tasks = array("Q"), array("Q"), array("Q")
+        self._keys, self._times, self._tasks = array("Q"), array("Q"), array("Q")
         self._parts: dict[int, Part] = {}
         self._array_slices: set[int] = set()
         self._api_calls: set[int] = set()
@@ -85,20 +85,20 @@ class Step:
         self._rows_of: dict[int, list[int]] = {}
         """For an execution in parts, all its rows."""
 
-    def add(self, run: OpRun) -> None:
-        if run.part:
-            self._parts[len(self._files)] = run.part
-        if run.source == "array slice":
+    def add(self, execution: Execution) -> None:
+        if execution.part:
+            self._parts[len(self._files)] = execution.part
+        if execution.source == "array slice":
             self._array_slices.add(len(self._files))
-        if run.source == "API call":
+        if execution.source == "API call":
             self._api_calls.add(len(self._files))
-        self._files.append(run.file)
-        self._tickets.append(self._shelf.put(run))
-        self._times.append(run.at.micros)
-        self._tasks.append(run.task_id or 0)
-        self.is_checked &= run.is_checked
-        self.is_clean &= run.is_clean
-        self.is_loose &= run.source == "loose array"
+        self._files.append(execution.file)
+        self._keys.append(self._store.put(execution))
+        self._times.append(execution.at.micros)
+        self._tasks.append(execution.task_id or 0)
+        self.is_checked &= execution.is_checked
+        self.is_clean &= execution.is_clean
+        self.is_loose &= execution.source == "loose array"
 
     def finish(self) -> list[Problem]:
         """Puts the files in order and joins the parts. Returns what is missing of them."""
@@ -146,23 +146,25 @@ class Step:
             members.append(row)
             indexes.add(part.index)
 
-    def _run(self, row: int) -> OpRun:
-        return self._shelf.get(self._tickets[row], self._files[row], self.where)
+    def _execution(self, row: int) -> Execution:
+        return self._store.get(self._keys[row], self._files[row], self.where)
 
     def __len__(self) -> int:
         return len(self._order)
 
-    def __getitem__(self, position: int) -> OpRun:
+    def __getitem__(self, position: int) -> Execution:
         row = self._order[position]
         if row not in self._rows_of:
-            return self._run(row)
-        parts = tuple(map(self._run, sorted(self._rows_of[row], key=lambda row: self._parts[row].index)))
-        joined = JoinedRun(*astuple(self._run(row)))
+            return self._execution(row)
+        parts = tuple(
+            map(self._execution, sorted(self._rows_of[row], key=lambda row: self._parts[row].index))
+        )
+        joined = JoinedExecution(*astuple(self._execution(row)))
         joined.parts = parts
         joined.op_name = self._parts[row].operator
         joined.is_checked = all(part.is_checked for part in parts)
         joined.is_clean = all(part.is_clean for part in parts)
         return joined
 
-    def __iter__(self) -> Iterator[OpRun]:
+    def __iter__(self) -> Iterator[Execution]:
         return map(self.__getitem__, range(len(self)))

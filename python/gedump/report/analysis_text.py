@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gedump.analysis.conclusion import of_exception, of_incident
-from gedump.analysis.findings import ExceptionReport, Findings, Incident
-from gedump.analysis.headlines import exception_headline, numeric_headline
-from gedump.analysis.pipeline import details_of
+from gedump.diagnosis.conclusion import of_exception, of_incident
+from gedump.diagnosis.findings import ExceptionReport, Findings, Incident
+from gedump.diagnosis.headlines import exception_headline, numeric_headline
+from gedump.diagnosis.pipeline import details_of
 from gedump.report.exception_text import exception_rows
 from gedump.report.failure_text import failure_rows
 from gedump.report.hang_text import incident_rows

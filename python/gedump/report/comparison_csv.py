@@ -7,8 +7,8 @@ import io
 import re
 from collections.abc import Iterator
 
-from gedump.analysis.comparison.results import ComparedTensor, Comparison, Moments, Operand, Unmatched
-from gedump.model.dtypes import BY_NUMPY_NAME, dtype_named
+from gedump.comparison.results import ComparedTensor, Comparison, Moments, Operand, Unmatched
+from gedump.records.dtypes import BY_NUMPY_NAME, dtype_named
 from gedump.report.terminal import printable
 
 _METRICS = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from gedump.analysis.comparison.results import ComparedTensor, Comparison, Divergence, Unmatched
+from gedump.comparison.results import ComparedTensor, Comparison, Divergence, Unmatched
 from gedump.report.numerics_text import number, spots_lines
 from gedump.report.terminal import Rows, Section, closing_rows, sections_text, table
 from gedump.wording import abridged, counted, levels, show_command
@@ -51,7 +51,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     headline = f"No divergence in {counted(len(tensors), 'tensor')}"
     if comparison.unmatched or comparison.problems:
         headline += ", but not everything could be compared"
-    furthest = sorted(comparison._measured or tensors, key=lambda tensor: -tensor._severity)[:_EXAMPLES]
+    furthest = sorted(comparison.measured or tensors, key=lambda tensor: -tensor.severity)[:_EXAMPLES]
     rows = [("Furthest", _table(furthest)), ("Metrics", _other_metrics(furthest[0]))]
     return [(headline, rows + closing)]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gedump.analysis.findings import Argument, ExceptionReport
+from gedump.diagnosis.findings import Argument, ExceptionReport
 from gedump.report.terminal import Rows, table
 from gedump.wording import abridged, counted
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from gedump.analysis.findings import Citation, Failure
+from gedump.diagnosis.findings import Citation, Failure
 from gedump.report.terminal import Rows
 from gedump.wording import abridged, listed
 

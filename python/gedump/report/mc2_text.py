@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from gedump.inspection.mc2 import PackedView, RegionView, WindowView
-from gedump.model.mc2 import Operator
+from gedump.records.mc2 import Operator
 from gedump.report.terminal import labelled, paragraphs, table
 from gedump.wording import counted, listed, spans
 

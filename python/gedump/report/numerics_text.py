@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gedump.analysis.findings import Findings, Numeric
-from gedump.analysis.headlines import numeric_headline, operator_name
-from gedump.analysis.spots import Spots
-from gedump.model.statistics import TensorStatistics
+from gedump.diagnosis.findings import Findings, Numeric
+from gedump.diagnosis.headlines import numeric_headline, operator_name
+from gedump.records.statistics import TensorStatistics
 from gedump.report.terminal import Rows, table
+from gedump.values.spots import Spots
 from gedump.wording import abridged, counted, levels, listed, show_command
 
 STATISTICS_COLUMNS = ["", "", "min", "max", "mean", "L2", "NaN", "+Inf", "-Inf", "at limit"]

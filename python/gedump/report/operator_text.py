@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gedump.inspection.operator import OperatorView, TensorView
-from gedump.model.where import Moment
+from gedump.records.where import Moment
 from gedump.report.numerics_text import statistics_table
 from gedump.report.terminal import sections_text, table
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from gedump.analysis.comparison.results import Comparison
-from gedump.analysis.findings import Findings
+from gedump.comparison.results import Comparison
+from gedump.diagnosis.findings import Findings
 from gedump.inspection.file import Unreadable, View
 from gedump.inspection.overview import Overview
 

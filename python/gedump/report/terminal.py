@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from gedump.model.records import Problem
+from gedump.records.base import Problem
 from gedump.wording import abridged, counted
 
 Rows: TypeAlias = list[tuple[str, list[str]]]

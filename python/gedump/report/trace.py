@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, TypeAlias
 
-from gedump.analysis.findings import Findings, Incident, Rank
-from gedump.analysis.headlines import incident_headline
-from gedump.analysis.pipeline import details_of
-from gedump.model.collectives import CallTrace
-from gedump.model.mc2 import NOT_STARTED, StageState
+from gedump.diagnosis.findings import Findings, Incident, Rank
+from gedump.diagnosis.headlines import incident_headline
+from gedump.diagnosis.pipeline import details_of
+from gedump.records.collectives import CallTrace
+from gedump.records.mc2 import NOT_STARTED, StageState
 from gedump.report.terminal import printable
 
 _Event: TypeAlias = dict[str, Any]

@@ -151,12 +151,16 @@ def zip_members(span: Span, spool: Spool) -> Iterator[tuple[str, Span | str]]:
                 yield entry.filename, "it is encrypted" if entry.flag_bits & 1 else damage_message(error)
 
 
+def uncompressed_member(span: Span, entry: ZipInfo) -> Span:
+    *_, name_size, extra_size = _ZIP_HEADER.unpack(span.read(entry.header_offset, _ZIP_HEADER.size))
+    return span.part(entry.header_offset + _ZIP_HEADER.size + name_size + extra_size, entry.file_size)
+
+
 def _zip_member(span: Span, archive: ZipFile, entry: ZipInfo, spool: Spool) -> Span:
     start = spool.end
     with archive.open(entry) as member:
         if entry.compress_type == 0:
-            *_, name_size, extra_size = _ZIP_HEADER.unpack(span.read(entry.header_offset, _ZIP_HEADER.size))
-            return span.part(entry.header_offset + _ZIP_HEADER.size + name_size + extra_size, entry.file_size)
+            return uncompressed_member(span, entry)
         spool.append(iter(lambda: member.read(CHUNK), b""))
     return spool.since(start)
 

@@ -8,8 +8,8 @@ from functools import lru_cache
 from tokenize import TokenError
 
 from gedump.errors import FormatError
-from gedump.model.dtypes import BY_NUMPY_NAME
-from gedump.model.tensor import Layout, Tensor, check_shape
+from gedump.records.dtypes import BY_NUMPY_NAME
+from gedump.records.tensor import Layout, Tensor, check_shape
 from gedump.storage.file import Span
 
 MAGIC = b"\x93NUMPY"

@@ -6,8 +6,8 @@ import math
 import re
 
 from gedump.errors import ArgumentError, FormatError
-from gedump.model.dtypes import dtype_called, dtype_named
-from gedump.model.tensor import Layout, Tensor, check_shape
+from gedump.records.dtypes import dtype_called, dtype_named
+from gedump.records.tensor import Layout, Tensor, check_shape
 from gedump.storage.file import Span
 
 HINT = "for raw values, give --dtype and --shape"

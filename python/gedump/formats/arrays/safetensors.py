@@ -7,8 +7,8 @@ import math
 import msgspec
 
 from gedump.errors import FormatError
-from gedump.model.dtypes import dtype_named
-from gedump.model.tensor import Layout, Tensor, check_shape
+from gedump.records.dtypes import dtype_named
+from gedump.records.tensor import Layout, Tensor, check_shape
 from gedump.storage.file import Span
 
 _MAX_HEADER_SIZE = 100_000_000

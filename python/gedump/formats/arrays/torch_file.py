@@ -9,8 +9,9 @@ import msgspec
 
 from gedump import _core
 from gedump.errors import FormatError
-from gedump.model.dtypes import BY_NUMPY_NAME, dtype_named
-from gedump.model.tensor import Layout, Tensor, check_shape
+from gedump.records.dtypes import BY_NUMPY_NAME, dtype_named
+from gedump.records.tensor import Layout, Tensor, check_shape
+from gedump.storage.archives import uncompressed_member
 from gedump.storage.batch import call_core, checked
 from gedump.storage.file import Span
 from gedump.storage.spool import Spool
@@ -59,9 +60,7 @@ def _members(span: Span) -> dict[str, Span]:
     try:
         with span.open() as stream, zipfile.ZipFile(stream) as archive:
             for entry in (entry for entry in archive.infolist() if entry.compress_type == zipfile.ZIP_STORED):
-                stream.seek(entry.header_offset + 26)
-                start = entry.header_offset + 30 + sum(struct.unpack("<2H", stream.read(4)))
-                members[entry.filename.partition("/")[2]] = span.part(start, entry.file_size)
+                members[entry.filename.partition("/")[2]] = uncompressed_member(span, entry)
     except (zipfile.BadZipFile, ValueError, NotImplementedError, struct.error):
         raise FormatError("not a whole .pt file in the zip form that torch.save writes") from None
     if "data.pkl" not in members or ("byteorder" in members and members["byteorder"].read(0, 6) != b"little"):

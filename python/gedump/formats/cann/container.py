@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from gedump import _core
-from gedump.model.tensor import Tensor, bind
+from gedump.records.tensor import Tensor, bind
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
 from gedump.storage.writing import write_file

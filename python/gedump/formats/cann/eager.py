@@ -8,21 +8,23 @@ from __future__ import annotations
 
 import re
 
-from gedump.model.records import OpRun, Part
+from gedump.records.base import Execution, Part
 
 _CALL = re.compile(r"(?P<call>(?P<api>.+)_\d+)_L(?P<level>[02])")
 _WITHOUT_API = re.compile(r"L2DfxAbscent_\d+_?")
 
 
-def as_part_of_call(run: OpRun) -> OpRun:
-    kernel = run.op_name.removeprefix("_L0")
-    if call := _CALL.fullmatch(run.op_type):
-        run.op_name, run.alias = f"{call['call']}/{kernel}", f"{call['api']}/{kernel}"
-        run.source = "API call" if call["level"] == "2" else run.source
-    elif _WITHOUT_API.fullmatch(run.op_type):
-        run.op_name = kernel
+def as_part_of_call(execution: Execution) -> Execution:
+    kernel = execution.op_name.removeprefix("_L0")
+    if call := _CALL.fullmatch(execution.op_type):
+        execution.op_name, execution.alias = f"{call['call']}/{kernel}", f"{call['api']}/{kernel}"
+        execution.source = "API call" if call["level"] == "2" else execution.source
+    elif _WITHOUT_API.fullmatch(execution.op_type):
+        execution.op_name = kernel
     else:
-        return run
-    run.op_type = kernel
-    run.part = Part(run.op_name, int(any(tensor.role == "output" for tensor in run.tensors())))
-    return run
+        return execution
+    execution.op_type = kernel
+    execution.part = Part(
+        execution.op_name, int(any(tensor.role == "output" for tensor in execution.tensors()))
+    )
+    return execution

@@ -7,12 +7,13 @@ import math
 from msgspec.structs import replace
 
 from gedump.formats.cann.operator_dump import OperatorDump
+from gedump.formats.folders import where_of
 from gedump.formats.mc2.window import add_window, workspace_window
-from gedump.model.dtypes import dtype_named
-from gedump.model.mc2 import RankState
-from gedump.model.records import KernelArgument, TaskFault
-from gedump.model.tensor import Layout, Tensor, scan_tensors
-from gedump.model.where import Moment, where_of
+from gedump.records.base import KernelArgument, TaskFault
+from gedump.records.dtypes import dtype_named
+from gedump.records.mc2 import RankState
+from gedump.records.tensor import Layout, Tensor, scan_tensors
+from gedump.records.where import Moment
 
 _MAX_MESSAGE = 16384
 _USUAL_DTYPES = ("FLOAT", "FLOAT16", "BF16", "INT32", "INT64")
@@ -20,14 +21,14 @@ _USUAL_DTYPES = ("FLOAT", "FLOAT16", "BF16", "INT32", "INT64")
 
 def task_fault(dump: OperatorDump) -> TaskFault:
     return TaskFault(
-        dump._file,
-        where_of(dump._file.folder, device_only=True),
-        Moment(dump.dump_time) or dump._name.at,
+        dump.file,
+        where_of(dump.file.folder, device_only=True),
+        Moment(dump.dump_time) or dump.file_name.at,
         op_name=dump.op_name,
         op_type=dump.op_type,
         task_id=dump.task_id,
         stream_id=dump.stream_id,
-        stamp=dump._name.at,
+        stamp=dump.file_name.at,
         arguments=[_argument(tensor) for tensor in dump.tensors],
         message=dump.dfx_message[:_MAX_MESSAGE],
     )

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from gedump.errors import FormatError
+from gedump.formats.folders import where_of
 from gedump.formats.reader import Claim, Reader, Request, no_name
-from gedump.model.dtypes import dtype_called
-from gedump.model.records import KernelInfo
-from gedump.model.where import Moment, where_of
+from gedump.records.base import KernelInfo
+from gedump.records.dtypes import dtype_called
+from gedump.records.where import Moment
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
 

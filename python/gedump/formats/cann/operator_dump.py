@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from gedump.errors import FormatError, cause
 from gedump.formats.cann.container import SLICE_ATTRIBUTE, Contents, read_containers
-from gedump.formats.cann.names import EXCEPTION_FOLDER, OVERFLOW_NAME, Kind, Name, name_of
 from gedump.formats.cann.overflow_record import OverflowRecord, parse_record
 from gedump.formats.cann.slices import leave_out_padding, slice_of, with_own_shapes
-from gedump.model.records import Part
-from gedump.model.tensor import Role, Tensor
-from gedump.model.where import Moment
+from gedump.formats.names import EXCEPTION_FOLDER, OVERFLOW_NAME, Kind, Name, name_of
+from gedump.records.base import Part
+from gedump.records.tensor import Role, Tensor
+from gedump.records.where import Moment
 from gedump.storage.batch import ReadError
 from gedump.storage.file import File
 
@@ -22,28 +22,28 @@ class OperatorDump:
     """The header of one file. A damaged file yields its intact tensors, and `problem`."""
 
     def __init__(self, file: File, contents: Contents) -> None:
-        self.path, self._file = file.path, file
+        self.path, self.file = file.path, file
         known_name = name_of(file)
         self.kind = kind_of(known_name, contents, file)
-        self._name = name = known_name or Name(self.kind)
+        self.file_name = name = known_name or Name(self.kind)
         self.op_name, self.op_type = contents.op_name or name.op_name, name.op_type
         self.task_id, self.stream_id = name.task_id, name.stream_id
         self.version, self.dump_time = contents.version, contents.dump_time
         self.attributes = dict(contents.attributes)
         self.dfx_message = contents.dfx_message
-        self.tensors = self._stated = contents.tensors
+        self.tensors = self.stated = contents.tensors
         self.problem = contents.problem
-        self._at = name.at if name.at.micros else Moment(contents.dump_time)
-        self._part: Part | None = None
+        self.at = name.at if name.at.micros else Moment(contents.dump_time)
+        self.part: Part | None = None
         if text := self.attributes.get(SLICE_ATTRIBUTE):
             try:
-                self._part = slice_of(text, self.op_name, name)
-                leave_out_padding(self._stated, self._part)
-                self.tensors = with_own_shapes(self._stated, text, self._part.index)
+                self.part = slice_of(text, self.op_name, name)
+                leave_out_padding(self.stated, self.part)
+                self.tensors = with_own_shapes(self.stated, text, self.part.index)
             except (OSError, FormatError) as error:
                 self.problem = self.problem or cause(error)
             unplaced = next((tensor for tensor in self.tensors if tensor.state == "slice"), None)
-            self.problem = self.problem or (unplaced._absence() if unplaced else None)
+            self.problem = self.problem or (unplaced.absence() if unplaced else None)
 
     def _with_role(self, role: Role) -> list[Tensor]:
         return [tensor for tensor in self.tensors if tensor.role == role]
@@ -71,7 +71,7 @@ class OperatorDump:
         if not self.outputs:
             raise FormatError("the file holds no overflow record")
         return [
-            parse_record(self._file.span.read(tensor.offset, min(tensor.size, _MAX_RECORD_SIZE)))
+            parse_record(self.file.span.read(tensor.offset, min(tensor.size, _MAX_RECORD_SIZE)))
             for tensor in self.outputs
         ]
 

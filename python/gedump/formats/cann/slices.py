@@ -12,10 +12,10 @@ from msgspec.structs import asdict, replace
 
 from gedump import _core
 from gedump.errors import ArgumentError, FormatError
-from gedump.formats.cann.names import Name
-from gedump.model.dtypes import dtype_named
-from gedump.model.records import JoinedRun, OpRun, Part
-from gedump.model.tensor import Layout, Payload, Tensor, stats_of
+from gedump.formats.names import Name
+from gedump.records.base import Execution, JoinedExecution, Part
+from gedump.records.dtypes import dtype_named
+from gedump.records.tensor import Layout, Payload, Tensor, stats_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -117,7 +117,7 @@ def unpadded(stated: Tensor, text: str, thread: int) -> NDArray[Any] | None:
     except ArgumentError:
         return None
     reached = moved.view(np.uint32)
-    elements = stated._read(part.size * bits // 8).reshape(part.size, bits // 8)
+    elements = stated.read(part.size * bits // 8).reshape(part.size, bits // 8)
     real: NDArray[Any] = elements[reached[reached > 0] - 1].reshape(-1)
     return real
 
@@ -128,18 +128,18 @@ class Merged(Tensor, kw_only=True):
     parts: list[tuple[Tensor, list[int]]]
     """Each slice, and the index of its first element."""
 
-    def _elements(self) -> NDArray[Any]:
+    def elements(self) -> NDArray[Any]:
         import numpy as np
 
         item = np.dtype(f"V{math.ceil(dtype_named(self.dtype).bits / 8)}")
         whole = np.zeros(self.shape, item)
         for part, corner in self.parts:
             where = tuple(slice(start, start + dim) for start, dim in zip(corner, part.shape, strict=True))
-            whole[where] = part._elements().view(item).reshape(part.shape)
+            whole[where] = part.elements().view(item).reshape(part.shape)
         return whole.reshape(-1).view(np.uint8)
 
-    def _payload(self) -> Payload:
-        return Payload(self.dtype, self.layout, None, data=self._elements().tobytes())
+    def payload(self) -> Payload:
+        return Payload(self.dtype, self.layout, None, data=self.elements().tobytes())
 
 
 def merge(text: str, slices: dict[int, Sequence[Tensor]]) -> list[Tensor]:
@@ -167,17 +167,23 @@ def merge(text: str, slices: dict[int, Sequence[Tensor]]) -> list[Tensor]:
     return merged
 
 
-def whole_tensors(run: OpRun) -> tuple[list[Tensor], str | None]:
+def whole_tensors(execution: Execution) -> tuple[list[Tensor], str | None]:
     """The inputs and outputs of one execution with its slices merged, and why some could not be."""
-    slices = [(part.part, part) for part in run.parts if part.part] if isinstance(run, JoinedRun) else []
+    slices = (
+        [(part.part, part) for part in execution.parts if part.part]
+        if isinstance(execution, JoinedExecution)
+        else []
+    )
     if not slices or not slices[0][0].slicing:
-        return run.tensors(), None
+        return execution.tensors(), None
     places, first = [place for place, _ in slices], slices[0][1]
     if missing := missing_slices(places):
         return [], missing
     tensors = merge(places[0].slicing, {place.index: part.tensors() for place, part in slices})
     outputs = [sum(tensor.role == "output" for tensor in side) for side in (tensors, first.tensors())]
-    return tensors, f"the slices of {run.op_name} do not fit together" if outputs[0] < outputs[1] else None
+    return tensors, f"the slices of {execution.op_name} do not fit together" if outputs[0] < outputs[
+        1
+    ] else None
 
 
 def _merged(first: Tensor, layout: Layout, parts: list[tuple[Tensor, list[int]]]) -> Merged:

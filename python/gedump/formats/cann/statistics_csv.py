@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from gedump import _core
-from gedump.formats.cann.names import Name, name_of
+from gedump.formats.names import Name, name_of
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
 

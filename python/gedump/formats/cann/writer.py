@@ -15,10 +15,10 @@ from typing import Any
 from gedump.errors import FileError
 from gedump.formats.cann.container import OUTPUT_NAMES, Contents, write_container
 from gedump.formats.cann.mapping import append_mapping
-from gedump.formats.cann.names import MAX_NAME_SIZE, Name, escape
 from gedump.formats.cann.statistics_csv import Row, statistics_text
-from gedump.model.dtypes import dtype_named
-from gedump.model.tensor import Tensor, stats_of
+from gedump.formats.names import MAX_NAME_SIZE, Name, escape
+from gedump.records.dtypes import dtype_named
+from gedump.records.tensor import Tensor, stats_of
 from gedump.storage.writing import make_private_folder, naming, write_file
 
 

@@ -10,12 +10,12 @@ from functools import lru_cache
 import msgspec
 
 from gedump import _core
-from gedump.model.collectives import Call, CallTrace, GroupConfig
-from gedump.model.where import Moment, Where
+from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.records.collectives import Call, CallTrace, GroupConfig
+from gedump.records.where import Moment, Where
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
 
-LIBRARY_FOLDERS = ["/torch/", "/torch_npu/", "/contextlib.py", "/threading.py", "<frozen ", "??"]
 MAX_RANK = 1 << 20
 _RANK = re.compile(r"(?P<series>.*?)(?P<rank>\d{1,18})\D*", re.DOTALL)
 _OP = re.compile(

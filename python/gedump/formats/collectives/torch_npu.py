@@ -8,9 +8,10 @@ import sys
 import msgspec
 
 from gedump.errors import FormatError
-from gedump.formats.collectives.recorder import LIBRARY_FOLDERS, MAX_RANK, op_named, place_of, rank_in
-from gedump.model.collectives import Call, CallTrace, GroupConfig, PythonStack
-from gedump.model.where import Moment
+from gedump.formats.collectives.recorder import MAX_RANK, op_named, place_of, rank_in
+from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.records.collectives import Call, CallTrace, GroupConfig, PythonStack
+from gedump.records.where import Moment
 from gedump.storage.file import File
 
 STATUS_NAME = re.compile(

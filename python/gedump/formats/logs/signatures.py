@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from gedump import _core
-from gedump.model.logs import Role
+from gedump.records.logs import Role
 
 _EFFECTS = ("exception", "harmless", "progress", "finish", "start", "sign")
 

@@ -10,9 +10,9 @@ import msgspec
 from gedump import _core
 from gedump._core import BlockStage, DumpParams, Header
 from gedump.errors import FormatError
-from gedump.formats.cann.names import Name
 from gedump.formats.mc2.kernels import Kernel, identify_kernel, read_tiling
-from gedump.model.mc2 import NOT_STARTED
+from gedump.formats.names import Name
+from gedump.records.mc2 import NOT_STARTED
 from gedump.storage.file import File
 from gedump.storage.writing import naming
 
@@ -63,10 +63,10 @@ class PackedDump:
         self.entries = [DumpParams(**entry) for entry in packed.entries]
         self.tiling_bytes = packed.tiling
         self._records = packed.records
-        self._kernel, self._regions = identify_kernel(name.op_type, self.header, self.entries)
-        self.op = name.op_type or self._kernel.family.split(" ")[0] or "MC2"
-        self.tiling = read_tiling(self._kernel, packed.tiling, self.header.num_blocks)
-        self.cores = _cores(self._kernel, packed.records)
+        self.kernel, self._regions = identify_kernel(name.op_type, self.header, self.entries)
+        self.op = name.op_type or self.kernel.family.split(" ")[0] or "MC2"
+        self.tiling = read_tiling(self.kernel, packed.tiling, self.header.num_blocks)
+        self.cores = _cores(self.kernel, packed.records)
         self.problem = None
         if size < packed.expected_size:
             self.problem = f"cut short: the header describes {packed.expected_size} bytes, found {size}"
@@ -96,7 +96,7 @@ class PackedDump:
     @cached_property
     def rank(self) -> int | None:
         """Only Ascend 950 kernels record it."""
-        data = self._read("epRankId")
+        data = self.read("epRankId")
         rank = int.from_bytes(data, "little") if data else None
         return rank if rank is not None and rank < (self.world_size or _core.MAX_WORLD_SIZE) else None
 
@@ -117,14 +117,14 @@ class PackedDump:
         arrays = {}
         with naming(self.path):
             for region, entry in zip(self._regions, self.entries, strict=True):
-                if (data := self._read(region.name)) is not None:
+                if (data := self.read(region.name)) is not None:
                     dtype = np.dtype("<" + region.dtype)
                     array = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
                     has_rows = array.size > entry.block_count > 1
                     arrays[region.name] = array.reshape(entry.block_count, -1) if has_rows else array
         return arrays
 
-    def _read(self, region: str, start: int = 0, limit: int | None = None) -> bytes | None:
+    def read(self, region: str, start: int = 0, limit: int | None = None) -> bytes | None:
         """Part of a region; `None` if the file does not hold the region."""
         if region not in self._spans:
             return None
@@ -135,13 +135,13 @@ class PackedDump:
             raise FormatError("the file shrank while it was being read")
         return data
 
-    def _distrust_regions(self, problem: str) -> None:
+    def distrust_regions(self, problem: str) -> None:
         self._spans, self.problem = {}, self.problem or problem
 
-    def _offset_of(self, region: str, start: int = 0) -> int | None:
+    def offset_of(self, region: str, start: int = 0) -> int | None:
         return self._spans[region][0] + start if region in self._spans else None
 
-    def _is_zero_from(self, offset: int | None) -> bool:
+    def is_zero_from(self, offset: int | None) -> bool:
         if offset is None or offset >= self._file.length():
             return False
         chunks = (self._file.read(at, _CHUNK) for at in range(offset, self._file.length(), _CHUNK))
@@ -152,14 +152,16 @@ class PackedDump:
         return f"<PackedDump {self.op} execution {self.execution}: {len(self.cores)} cores in {stages}>"
 
 
+def _first_stamped_stage(records: list[_Record], count: int) -> int:
+    return next((stage for stage in range(count) if any(record.stage_cycle[stage] for record in records)), 0)
+
+
 def _cores(kernel: Kernel, records: list[_Record]) -> list[Core]:
     """Records are never cleared, so each may hold stamps, or everything, from an earlier execution."""
     count = len(kernel.stages)
     if count == 0:
         return [Core(index, None, NOT_STARTED, {}) for index in range(len(records))]
-    first_stage = kernel.first_stage
-    if not kernel.known:
-        first_stage = next((s for s in range(count) if any(record.stage_cycle[s] for record in records)), 0)
+    first_stage = kernel.first_stage if kernel.known else _first_stamped_stage(records, count)
     valid = [record for record in records if record.current_stage < count]
     latest_start = max((record.stage_cycle[first_stage] for record in valid), default=0)
     # No core gets this far before all have started.

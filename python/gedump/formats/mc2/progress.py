@@ -9,7 +9,7 @@ from statistics import median_high
 from gedump._core import MAX_WORLD_SIZE
 from gedump.formats.mc2.kernels import A2, ARCH35, Kernel
 from gedump.formats.mc2.packed import PackedDump
-from gedump.model.mc2 import StageState
+from gedump.records.mc2 import StageState
 from gedump.wording import counted, listed
 
 _FLAG = 0x3F800000
@@ -21,7 +21,7 @@ _ARCH35_PIPELINE = 4
 
 
 def read_progress(dump: PackedDump) -> StageState:
-    kernel = dump._kernel
+    kernel = dump.kernel
     progress = StageState(
         stage_names=kernel.stages,
         has_table=kernel.known,
@@ -87,7 +87,7 @@ def _add_laggards(progress: StageState, kernel: Kernel, stages: dict[int, int]) 
 
 
 def _add_work(progress: StageState, dump: PackedDump) -> None:
-    kernel = dump._kernel
+    kernel = dump.kernel
     may_wait = not kernel.known or progress.stage in kernel.possible_syncs
     if kernel.family == ARCH35.family and progress.stage == _ARCH35_PIPELINE:
         _add_wave_laggards(progress, dump)
@@ -99,7 +99,7 @@ def _add_work(progress: StageState, dump: PackedDump) -> None:
 def _words(dump: PackedDump, region: str, code: str, count: int, start: int = 0) -> list[int]:
     """Up to `count` integers of a region; none if the file lacks it."""
     words = array(code)
-    data = dump._read(region, start * words.itemsize, count * words.itemsize) or b""
+    data = dump.read(region, start * words.itemsize, count * words.itemsize) or b""
     words.frombytes(data[: len(data) - len(data) % words.itemsize])
     return words.tolist()
 
@@ -126,15 +126,15 @@ def has_unwritten_tail(dump: PackedDump) -> bool:
 
     A download that reserves the size and then stops leaves such a file.
     """
-    kernel, stages = dump._kernel, {core.stage for core in dump.cores if core.stage is not None}
+    kernel, stages = dump.kernel, {core.stage for core in dump.cores if core.stage is not None}
     if kernel.family == ARCH35.family:
         has_synced = dump.execution > 1 or any(
             _ARCH35_INPUT_SYNC in core.cycles and _ARCH35_PIPELINE in core.cycles for core in dump.cores
         )
-        counts = dump._offset_of("core_counts") or dump._offset_of("sync_area", _CORE_COUNTS_OFFSET)
-        return has_synced and not dump.tiling.get("topoType") and dump._is_zero_from(counts)
+        counts = dump.offset_of("core_counts") or dump.offset_of("sync_area", _CORE_COUNTS_OFFSET)
+        return has_synced and not dump.tiling.get("topoType") and dump.is_zero_from(counts)
     is_in_barrier = bool(kernel.syncs) and stages == {max(kernel.syncs)}
-    return is_in_barrier and dump.execution > 1 and dump._is_zero_from(dump._offset_of("sync_counter"))
+    return is_in_barrier and dump.execution > 1 and dump.is_zero_from(dump.offset_of("sync_counter"))
 
 
 def _rank_slots(dump: PackedDump, count: int) -> list[int]:
@@ -152,7 +152,7 @@ def seen_ranks(dump: PackedDump) -> int:
 
 
 def _add_wait(progress: StageState, dump: PackedDump) -> None:
-    if dump._kernel.family == ARCH35.family:
+    if dump.kernel.family == ARCH35.family:
         _add_slot_wait(progress, dump)
     elif dump.world_size and progress.stage == _ARCH22_COUNT_EXCHANGE:
         progress.waits_for = _empty_token_rows(dump, dump.world_size)
@@ -207,7 +207,7 @@ def _add_slot_wait(progress: StageState, dump: PackedDump) -> None:
 def _empty_token_rows(dump: PackedDump, ranks: int) -> list[int] | None:
     experts = int(dump.tiling.get("expertPerRank", 0)) * ranks
     pitch = (experts // 128 + 1) * 128
-    matrix = dump._read("tokenPerExpert", limit=4 * pitch * ranks)
+    matrix = dump.read("tokenPerExpert", limit=4 * pitch * ranks)
     if not experts or not matrix:
         return None
     rows = (matrix[4 * pitch * rank : 4 * (pitch * rank + experts)] for rank in range(ranks))
@@ -219,8 +219,8 @@ def _add_barrier_wait(progress: StageState, dump: PackedDump, ranks: int) -> Non
     if not counters or not base:
         return
     # The counters and the flags share their memory, so the values tell which barrier is in use.
-    if dump._kernel is A2 or any(counter & 0xFFFFFFFF not in (0, _FLAG) for counter in counters):
-        progress.serial_cores = 0 if dump._kernel is A2 else len(dump.cores)
+    if dump.kernel is A2 or any(counter & 0xFFFFFFFF not in (0, _FLAG) for counter in counters):
+        progress.serial_cores = 0 if dump.kernel is A2 else len(dump.cores)
         # If no counter has moved, the barrier is over, or not even this rank has signalled.
         behind = [rank for rank, counter in enumerate(counters) if counter <= base[0]]
         progress.waits_for = behind if len(behind) < len(counters) else []

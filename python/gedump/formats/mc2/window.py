@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gedump import _core
-from gedump.formats.cann.names import Name
 from gedump.formats.mc2.packed import MAGIC
 from gedump.formats.mc2.window_state import read_window_state
-from gedump.model.mc2 import RankState, Window
+from gedump.formats.names import Name
+from gedump.records.mc2 import RankState, Window
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File, Span
 from gedump.storage.writing import naming
@@ -73,7 +73,7 @@ class WindowDump:
 
     def __init__(self, file: File, name: Name, window: Window) -> None:
         self.problem = size_problem(file)
-        self.path, self._file, self._window = file.path, file.span, window
+        self.path, self._file, self.window = file.path, file.span, window
         self.op = name.op_type or "MoeDistribute"
         self.base = window.base
         self.dispatch = window.dispatch

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gedump.model.mc2 import Operator, Window, WindowState
+from gedump.records.mc2 import Operator, Window, WindowState
 
 _A2_END = 2
 _A2_WAIT = {"DISPATCH": 4, "COMBINE": 3}

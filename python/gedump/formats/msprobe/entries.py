@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gedump.errors import FormatError
-from gedump.formats.collectives.recorder import LIBRARY_FOLDERS
+from gedump.formats.folders import LIBRARY_FOLDERS
 from gedump.storage.file import File
 
 MAX_SIZE = 1 << 30

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gedump.formats.arrays.torch_file import dtype_of_torch
-from gedump.model.dtypes import dtype_named
-from gedump.model.tensor import FLOAT16_MAX, Layout, Role, Stats, Tensor, check_shape
+from gedump.records.dtypes import dtype_named
+from gedump.records.tensor import FLOAT16_MAX, Layout, Role, Stats, Tensor, check_shape
 
 COUNTS = ("nan", "pos_inf", "neg_inf", "at_highest", "at_lowest")
 """The keys that `gedump.watch` adds to msprobe's, which also tell tensors apart."""

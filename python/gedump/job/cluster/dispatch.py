@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from gedump.formats.reader import Claim, Request, unread
 from gedump.formats.readers import BY_NAME
 from gedump.job.cluster.connection import ClusterError, Connection, connect
-from gedump.job.cluster.hosts import Host, home_of
+from gedump.job.cluster.hosts import Host, location_of
 from gedump.job.cluster.worker import Order, Survey, read_share, release, survey
 from gedump.job.job import Job
-from gedump.job.listing import Pile
-from gedump.job.loading import Batch, add_harvest
-from gedump.model.records import Problem, Unread
-from gedump.model.where import Moment, Where, natural_key
+from gedump.job.listing import ClaimedFiles
+from gedump.job.loading import Batch, add_result
+from gedump.records.base import Problem, Unread
+from gedump.records.where import Moment, Where, natural_key
 from gedump.storage.batch import Progress, ReadError
 from gedump.storage.file import File, Folder
 from gedump.wording import abridged, counted
@@ -99,12 +99,12 @@ class _Cluster:
 
         calls = [(share.workers, (share.batch, self.job._request)) for share in shares]
         lost: dict[tuple[tuple[str, ...], str], list[Unread]] = defaultdict(list)
-        for share, harvest in zip(shares, self.connection.map(read_share, calls, count), strict=True):
-            if isinstance(harvest, str):
+        for share, result in zip(shares, self.connection.map(read_share, calls, count), strict=True):
+            if isinstance(result, str):
                 holds, failure = BY_NAME[share.batch.reader].holds, ReadError("io", "")
-                lost[share.workers, harvest] += [unread(file, failure, holds) for file in share.batch.files]
+                lost[share.workers, result] += [unread(file, failure, holds) for file in share.batch.files]
             else:
-                add_harvest(self.job, harvest)
+                add_result(self.job, result)
         for (workers, reason), records in lost.items():
             files = counted(len(records), "file")
             records[0].message = f"{files} not read: the worker on {self._names(workers)} {reason}"
@@ -114,24 +114,24 @@ class _Cluster:
     def _shares(self) -> Iterator[_Share]:
         """Each file is in one share, however many workers see it."""
         seen_by: dict[tuple[str, int, int], list[str]] = defaultdict(list)
-        first_sight: dict[tuple[str, int, int], tuple[Pile, File]] = {}
+        first_sight: dict[tuple[str, int, int], tuple[ClaimedFiles, File]] = {}
         for worker, found in self.surveys.items():
-            files = ((pile, file) for pile in found.listing.piles for file in pile.files)
-            for (pile, file), identity in zip(files, found.identities, strict=True):
+            files = ((claimed, file) for claimed in found.listing.groups for file in claimed.files)
+            for (claimed, file), identity in zip(files, found.identities, strict=True):
                 key = file.path, *identity
                 seen_by[key].append(worker)
-                first_sight.setdefault(key, (pile, file))
+                first_sight.setdefault(key, (claimed, file))
         groups: dict[tuple[tuple[str, ...], bool, str, Claim], list[tuple[File, int]]] = defaultdict(list)
-        for key, (pile, file) in first_sight.items():
-            groups[tuple(seen_by[key]), file.member is not None, pile.reader, pile.claim].append(
+        for key, (claimed, file) in first_sight.items():
+            groups[tuple(seen_by[key]), file.member is not None, claimed.reader, claimed.claim].append(
                 (file, key[1])
             )
         for (workers, are_members, reader, claim), sized in groups.items():
-            home = home_of(workers, self.hosts, self.paths)
+            location = location_of(workers, self.hosts, self.paths)
             for portion in _portions(sized):
                 # Each worker unpacks into a file of its own.
                 readers = workers[:1] if are_members else workers
-                yield _Share(readers, Batch(reader, claim, [home.file(file) for file in portion]))
+                yield _Share(readers, Batch(reader, claim, [location.file(file) for file in portion]))
 
     def _add_what_listings_tell(self) -> None:
         met_by, records, ignored = defaultdict(list), {}, {}
@@ -143,7 +143,7 @@ class _Cluster:
                 ignored[folder, found.folder_identities[folder], ending] = count
             self.job.notes += [note for note in found.listing.notes if note not in self.job.notes]
         self.job._add(
-            home_of(met_by[key], self.hosts, self.paths).unread(record) for key, record in records.items()
+            location_of(met_by[key], self.hosts, self.paths).unread(record) for key, record in records.items()
         )
         for (*_, ending), count in ignored.items():
             self.job._ignored[ending] += count

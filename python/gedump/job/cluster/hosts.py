@@ -9,8 +9,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from gedump.model.records import Unread
-from gedump.model.where import where_of
+from gedump.formats.folders import where_of
+from gedump.records.base import Unread
 from gedump.storage.file import File, Folder
 
 
@@ -26,7 +26,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Home:
+class FileLocation:
     """Where some files lie."""
 
     base: str
@@ -50,17 +50,17 @@ class Home:
 
 
 @lru_cache(maxsize=1024)
-def _folder(home: Home, folder: Folder) -> Folder:
+def _folder(location: FileLocation, folder: Folder) -> Folder:
     root = min(where_of(folder).root, where_of(folder, device_only=True).root, key=len)
     return Folder(
-        path=f"{home.label}:{folder.path}" if home.label else folder.path,
-        location=home.root(root) + folder.location.removeprefix(root),
+        path=f"{location.label}:{folder.path}" if location.label else folder.path,
+        location=location.root(root) + folder.location.removeprefix(root),
         on_disk=folder.on_disk,
-        aliases=home.aliases,
+        aliases=location.aliases,
     )
 
 
-def home_of(workers: Sequence[str], hosts: dict[str, Host], paths: Sequence[str]) -> Home:
+def location_of(workers: Sequence[str], hosts: dict[str, Host], paths: Sequence[str]) -> FileLocation:
     """Of the files that just these `workers` see."""
     host = hosts[workers[0]]
     base = os.path.commonpath([os.path.normpath(os.path.join(host.cwd, path)) for path in paths])
@@ -75,4 +75,4 @@ def home_of(workers: Sequence[str], hosts: dict[str, Host], paths: Sequence[str]
         label = host.ip
     if any(other.ip == host.ip and other.cwd != host.cwd for other in namesakes):
         label += "" if all(map(os.path.isabs, paths)) else host.cwd
-    return Home(base, "" if len(workers) == len(hosts) else label, aliases)
+    return FileLocation(base, "" if len(workers) == len(hosts) else label, aliases)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gedump.formats.reader import Request
 from gedump.job.listing import Listing, list_files
-from gedump.job.loading import Batch, Harvest, read_batch
+from gedump.job.loading import Batch, BatchResult, read_batch
 from gedump.storage.file import File
 from gedump.storage.spool import Spool
 from gedump.storage.walk import enclosing_file
@@ -32,7 +32,7 @@ class Survey:
     cwd: str
     listing: Listing
     identities: list[tuple[int, int]]
-    """For each file of the piles its size, and a number that is equal on workers that share the file."""
+    """For each file of the groups its size, and a number that is equal on workers that share the file."""
     folder_identities: dict[str, int]
     """The same number for the folders with ignored files."""
     absent: list[str]
@@ -50,7 +50,7 @@ def survey(order: Order) -> Survey:
         socket.gethostname(),
         os.getcwd(),
         listing,
-        identities=[_file_identity(file) for pile in listing.piles for file in pile.files],
+        identities=[_file_identity(file) for group in listing.groups for file in group.files],
         folder_identities={folder: _identity(folder or ".")[1] for folder, _ in listing.ignored},
         absent=[path for path in order.paths if path not in present],
         has_spool=spool.is_open,
@@ -71,7 +71,7 @@ def _identity(path: str) -> tuple[int, int]:
     return status.st_size, hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-def read_share(share: tuple[Batch, Request]) -> Harvest:
+def read_share(share: tuple[Batch, Request]) -> BatchResult:
     batch, request = share
     spool = Spool()
     try:

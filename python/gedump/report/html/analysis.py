@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from gedump.analysis.findings import Findings
-from gedump.analysis.headlines import exception_headline, numeric_headline
-from gedump.analysis.pipeline import details_of
+from gedump.diagnosis.findings import Findings
+from gedump.diagnosis.headlines import exception_headline, numeric_headline
+from gedump.diagnosis.pipeline import details_of
 from gedump.job.steps import Step
-from gedump.model.dtypes import dtype_named
-from gedump.model.tensor import FLOAT16_MAX, Tensor
+from gedump.records.dtypes import dtype_named
+from gedump.records.tensor import FLOAT16_MAX, Tensor
 from gedump.report.analysis_text import analysis_sections
 from gedump.report.html.chart import MAX_CHARTS, Chart, Point, make_chart
 from gedump.report.html.hang import hang_views

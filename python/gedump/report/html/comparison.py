@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from markupsafe import Markup
 
-from gedump.analysis.comparison.results import ComparedTensor, Comparison, Located
+from gedump.comparison.results import ComparedTensor, Comparison, Located
 from gedump.report.comparison_text import comparison_sections
 from gedump.report.html.chart import MAX_CHARTS, Chart, Point, make_chart
 from gedump.report.html.page import MAX_LISTED, clipped, render
@@ -40,12 +40,12 @@ _COLUMNS = {
 
 def comparison_page(comparison: Comparison) -> str:
     steps: dict[_StepKey, list[ComparedTensor]] = defaultdict(list)
-    for tensor in comparison._measured:
+    for tensor in comparison.measured:
         steps[_step_of(tensor)].append(tensor)
     first = comparison.first_divergence
 
     def interest(key: _StepKey) -> tuple[bool, float]:
-        return first is not None and key == _step_of(first), max(tensor._severity for tensor in steps[key])
+        return first is not None and key == _step_of(first), max(tensor.severity for tensor in steps[key])
 
     charted = sorted(steps, key=interest, reverse=True)[:MAX_CHARTS]
     rows, packed = _table(comparison.tensors)
@@ -76,7 +76,7 @@ def _errors(comparison: Comparison, key: _StepKey, tensors: Sequence[ComparedTen
     for tensor in tensors:
         _, value, is_flagged = points[tensor.position]
         distance = max(value or 0, tensor.relative_euclidean_distance or 0)
-        points[tensor.position] = Point(tensor.op_name, distance, is_flagged or math.isinf(tensor._severity))
+        points[tensor.position] = Point(tensor.op_name, distance, is_flagged or math.isinf(tensor.severity))
     marks = []
     if (first := comparison.first_divergence) and _step_of(first) == key:
         marks.append((first.position, f"First difference in {first.op_name}"))
@@ -108,7 +108,7 @@ def _table(tensors: Sequence[ComparedTensor]) -> tuple[list[list[str]], bytes]:
     """The rows, and the same compressed. If they do not all fit, the closest tensors are left out."""
     # Of those that diverge, the earliest matter most.
     by_need = sorted(
-        range(len(tensors)), key=lambda at: -math.inf if tensors[at].diverges else -tensors[at]._severity
+        range(len(tensors)), key=lambda at: -math.inf if tensors[at].diverges else -tensors[at].severity
     )
     del by_need[_MAX_ROWS:]
     while True:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from gedump.analysis.findings import Incident, Rank
-from gedump.analysis.headlines import incident_headline
+from gedump.diagnosis.findings import Incident, Rank
+from gedump.diagnosis.headlines import incident_headline
 from gedump.wording import listed, spans
 
 _MAX_CELLS = 100_000

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gedump.analysis.comparison.results import Comparison
-from gedump.analysis.findings import Findings
+from gedump.comparison.results import Comparison
+from gedump.diagnosis.findings import Findings
 from gedump.report.html.analysis import analysis_page
 from gedump.report.html.comparison import comparison_page
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from gedump.analysis.findings import Failure, Member
+from gedump.diagnosis.findings import Failure, Member
 from gedump.wording import duration, listed
 
 _MAX_ROWS = 48

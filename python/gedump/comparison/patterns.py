@@ -1,0 +1,84 @@
+"""Looks at the values of one pair: what kind of error it is, where it lies, and whether logits agree."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from gedump.comparison.tensor_pairs import Pair
+from gedump.records.dtypes import dtype_named
+from gedump.values.spots import MAX_VALUES, Spots, spots_of, values_of
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_EXPLAINED = 0.2
+"""A pattern must leave no more than this share of the error."""
+_FEWEST_CLASSES = 100
+_MAX_LOGITS = 1 << 20
+
+
+def _arrays(pair: Pair, limit: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    mine, golden = values_of(pair.mine, limit), values_of(pair.golden, limit)
+    if mine is None or golden is None or mine.squeeze().shape != golden.squeeze().shape:
+        return None
+    return mine, golden.reshape(mine.shape)
+
+
+def describe_error(pair: Pair) -> tuple[str | None, Spots | None]:
+    if not (arrays := _arrays(pair, MAX_VALUES // 2)):
+        return None, None
+    import numpy as np
+
+    if not dtype_named(pair.mine.dtype).is_float:
+        differing = arrays[0] != arrays[1]
+        return None, spots_of(differing, *arrays) if differing.any() else None
+    with np.errstate(all="ignore"):
+        mine, golden = (array.astype(np.float64) for array in arrays)
+        is_finite = np.isfinite(mine) & np.isfinite(golden)
+        one_sided = ~is_finite & (mine != golden) & ~(np.isnan(mine) & np.isnan(golden))
+        if one_sided.any():
+            return None, spots_of(one_sided, mine, golden)
+        x, y = np.where(is_finite, mine, 0), np.where(is_finite, golden, 0)
+        errors = np.abs(x - y)
+        # Rounding noise is everywhere. If some errors stand far above it, they are the ones to show.
+        noise = 30 * np.median(errors)
+        marks = errors > (max(noise, 1e-3 * errors.max()) if errors.max() > 3 * noise else 0)
+        return _pattern(x, y, marks), spots_of(marks, mine, golden) if marks.any() else None
+
+
+def _pattern(x: NDArray[Any], y: NDArray[Any], marks: NDArray[Any]) -> str | None:
+    import numpy as np
+
+    def explains(guess: Any) -> bool:
+        return bool(np.linalg.norm(x - guess) < _EXPLAINED * np.linalg.norm(x - y))
+
+    if x.size < 4 or not marks.any():
+        return None
+    if not x[marks].any():
+        return "mine has zeros there, as if that part was skipped"
+    factor, offset = np.vdot(x, y) / np.vdot(y, y), (x - y).mean()
+    if explains(factor * y):
+        return f"mine is golden times {factor:.4g}"
+    if explains(y + offset):
+        return f"mine is golden plus {offset:.4g}"
+    if y.ndim > 1 and explains(y.swapaxes(-1, -2).reshape(y.shape)):
+        return "mine is golden with the last two axes transposed"
+    if np.linalg.norm(np.sort(x, None) - np.sort(y, None)) < 0.01 * np.linalg.norm(x - y):
+        return "mine has the values of golden in another order"
+    return None
+
+
+def top1(pair: Pair) -> tuple[float, float] | None:
+    """For the last rows: the share that agree, and the relative distance without each row's mean."""
+    width = math.prod(pair.mine.model_shape[-1:])
+    may_be_logits = _FEWEST_CLASSES <= width <= _MAX_LOGITS and dtype_named(pair.mine.dtype).is_float
+    if not may_be_logits or not (arrays := _arrays(pair, 4 * MAX_VALUES)):
+        return None
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        x, y = (array.reshape(-1, width)[-(_MAX_LOGITS // width) :].astype(np.float64) for array in arrays)
+        share = (x.argmax(1) == y.argmax(1)).mean()
+        x, y = (rows - rows.mean(1, keepdims=True) for rows in (x, y))
+        return float(share), float(np.linalg.norm(x - y) / np.linalg.norm(y))

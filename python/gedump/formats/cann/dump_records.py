@@ -1,0 +1,196 @@
+"""Turns operator dumps, statistics, overflow records and exception files into records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from gedump import _core
+from gedump.errors import FormatError, cause
+from gedump.formats.cann.container import OUTPUT_NAMES, Contents, is_container
+from gedump.formats.cann.eager import as_part_of_call
+from gedump.formats.cann.faults import task_fault, window_states
+from gedump.formats.cann.operator_dump import OperatorDump, open_containers
+from gedump.formats.cann.statistics_csv import open_statistics
+from gedump.formats.folders import where_of
+from gedump.formats.names import (
+    MC2_PREFIX,
+    Kind,
+    Name,
+    match_usual_name,
+    name_before_copying,
+    name_of,
+    parse_name,
+)
+from gedump.formats.reader import Claim, Reader, Request, unread
+from gedump.records.base import Execution, Overflow, Record
+from gedump.records.tensor import Tensor, bind
+from gedump.records.where import Moment
+from gedump.storage.batch import Head, ReadError, call_core
+from gedump.storage.file import File
+
+_CONTAINER_KINDS = ("data", "overflow", "exception")
+_UNSUPPORTED = {"core image": "AI Core image (.core)", "MoeEp region": "MoeEp region dump"}
+
+
+class _Header(msgspec.Struct, gc=False):
+    """`Contents`, with the tensors left packed."""
+
+    tensors: msgspec.Raw
+    problem: str | None
+    is_checked: bool
+    is_clean: bool
+    op_name: str = ""
+    dump_time: int = 0
+    dfx_message: str = ""
+    attributes: list[tuple[str, str]] = []
+
+    def opened(self, file: File) -> OperatorDump:
+        fields = {name: getattr(self, name) for name in Contents.__struct_fields__ if hasattr(self, name)}
+        fields["tensors"] = bind(msgspec.msgpack.decode(self.tensors, type=list[Tensor]), file)
+        return OperatorDump(file, Contents(**fields))
+
+
+def _kind(name: str) -> Kind | None:
+    parsed = parse_name(name)
+    return parsed.kind if parsed else None
+
+
+def _execution(file: File, name: Name, header: _Header) -> Execution:
+    execution = Execution(
+        file,
+        where_of(file.folder),
+        name.at if name.at.micros else Moment(header.dump_time),
+        op_name=header.op_name or name.op_name or file.name,
+        op_type=name.op_type,
+        packed=bytes(header.tensors),
+        is_checked=header.is_checked,
+        is_clean=header.is_clean,
+        task_id=name.task_id,
+        stream_id=name.stream_id,
+        context_id=name.context_id,
+    )
+    return as_part_of_call(execution) if "L2" in name.op_type or "_L0" in name.op_type else execution
+
+
+def _has_container_name(file: File) -> bool:
+    name = file.name
+    if name.endswith(".csv") or name.startswith(MC2_PREFIX):
+        return False
+    return bool(match_usual_name(name)) or _kind(name) in _CONTAINER_KINDS
+
+
+def _has_statistics_name(file: File) -> bool:
+    name = file.name
+    return name.endswith(".csv") and (bool(match_usual_name(name)) or _kind(name) == "statistics")
+
+
+def _claim_container(file: File, head: Head, request: Request) -> Claim:
+    if is_container(head.data):
+        return Claim.CONTENT
+    return Claim.ALTERED_NAME if _kind(name_before_copying(file.name)) in _CONTAINER_KINDS else Claim.NO
+
+
+def _read_containers(files: Sequence[File], request: Request) -> Iterator[Record]:
+    headers = call_core(_core.read_containers, [file.span for file in files], _Header, request.statistics)
+    for file, header in zip(files, headers, strict=True):
+        name = name_of(file)
+        if isinstance(header, ReadError):
+            yield unread(file, header, "operators" if not name or name.kind == "data" else "nothing")
+        elif name and name.kind == "data" and not header.attributes and not header.problem:
+            yield _execution(file, name, header)
+        else:
+            yield from _records(header.opened(file), header, request)
+
+
+def _records(dump: OperatorDump, header: _Header, request: Request) -> Iterator[Record]:
+    """For all but the plain operator dumps, whose tensors need no second look."""
+    file, problem = dump.file, dump.problem
+    # Someone who compares two exception files means their arguments.
+    is_operator = dump.kind == "data" or (
+        dump.kind == "exception" and request.operators_only and file.is_named
+    )
+    if not is_operator and request.operators_only:
+        return
+    try:
+        if is_operator:
+            execution = _execution(file, dump.file_name, header)
+            execution.part, execution.packed = (
+                dump.part or execution.part,
+                msgspec.msgpack.encode(dump.stated),
+            )
+            if names := dump.attributes.get(OUTPUT_NAMES):
+                execution.output_names = tuple(names.split("\n"))
+            yield execution
+        elif dump.kind == "exception":
+            fault = task_fault(dump)
+            yield fault
+            yield from window_states(dump, fault)
+        else:
+            yield from _overflows(dump)
+    except (OSError, FormatError) as error:
+        problem = problem or cause(error)
+    if problem:
+        yield unread(file, problem, "operators" if is_operator else "nothing")
+
+
+def _overflows(dump: OperatorDump) -> Iterator[Overflow]:
+    for record in dump.overflow_records():
+        if not record.reporter:
+            raise FormatError("the overflow record is blank: no unit has a status")
+        where, file_ids = where_of(dump.file.folder), (dump.task_id, dump.stream_id)
+        yield Overflow(dump.file, where, dump.at, record.causes, record.reporter.fields, file_ids)
+
+
+CONTAINERS = Reader(
+    name="operator, overflow and exception dumps",
+    holds="operators",
+    knows_name=_has_container_name,
+    claims=_claim_container,
+    read=_read_containers,
+    open=lambda files, request: open_containers(files, statistics=request.statistics),
+)
+
+
+def _claim_statistics(file: File, head: Head, request: Request) -> Claim:
+    if _kind(name_before_copying(file.name)) == "statistics":
+        return Claim.ALTERED_NAME
+    return Claim.MAYBE if b"input/output" in head.data.lower() and b"Data Size" in head.data else Claim.NO
+
+
+def _read_statistics(files: Sequence[File], request: Request) -> Iterator[Record]:
+    headers = call_core(_core.summarize_statistics, [file.span for file in files], _Header)
+    for file, header in zip(files, headers, strict=True):
+        if isinstance(header, ReadError):
+            yield unread(file, header, "operators")
+            continue
+        execution = _execution(file, name_of(file) or Name("statistics"), header)
+        execution.source = "statistics" if execution.source == "tensors" else execution.source
+        yield execution
+        if header.problem:
+            yield unread(file, header.problem, "operators")
+
+
+STATISTICS = Reader(
+    name="statistics",
+    holds="operators",
+    knows_name=_has_statistics_name,
+    claims=_claim_statistics,
+    read=_read_statistics,
+    open=lambda files, request: open_statistics(files),
+)
+
+
+def _refusal(file: File) -> ReadError:
+    return ReadError("unsupported", f"{_UNSUPPORTED[_kind(file.name) or '']} files are not supported")
+
+
+UNSUPPORTED = Reader(
+    name="",
+    holds="nothing",
+    knows_name=lambda file: file.name.endswith((".core", ".bin")) and _kind(file.name) in _UNSUPPORTED,
+    claims=lambda file, head, request: Claim.NO,
+    read=lambda files, request: [unread(file, _refusal(file), "nothing") for file in files],
+    open=lambda files, request: [_refusal(file) for file in files],
+)

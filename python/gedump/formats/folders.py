@@ -1,0 +1,57 @@
+"""What the names of folders say."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from functools import lru_cache
+
+from gedump.records.where import Where
+from gedump.storage.file import Folder
+
+LIBRARY_FOLDERS = ["/torch/", "/torch_npu/", "/contextlib.py", "/threading.py", "<frozen ", "??"]
+"""A frame of a stack in one of these is not the user's code."""
+
+_MAX_DEVICE = 63
+_MAX_RANK = 4095
+_RUN = r"(?P<run>\d{14})"
+_DEVICE = r"(?:(?P<prefix>device|dev|npu|rank)[_-]?)?(?P<device>\d{1,5})"
+_MODEL = r"(?P<model>[^/]*[^/\d][^/]*)"
+_STEP = r"\d{1,10}/(?P<step>\d{1,19})"
+
+
+def _patterns(*levels: str) -> list[re.Pattern[str]]:
+    return [re.compile(rf"(?P<root>.*)/{pattern}", re.ASCII | re.DOTALL) for pattern in levels]
+
+
+_FAILURE_FOLDERS = _patterns(rf"extra-info/data-dump/{_DEVICE}", r"extra-info/data-dump")
+_OPERATOR_FOLDERS = _patterns(
+    rf"{_RUN}/{_DEVICE}(?:/{_MODEL})?(?:/\d{{1,10}}(?:/(?P<step>\d{{1,19}}))?)?",
+    rf"(?:{_RUN}/)?{_DEVICE}/(?P<model>[^/]+)/{_STEP}",
+    rf"{_DEVICE}/{_STEP}",
+    rf"{_MODEL}/{_STEP}",
+)
+(_DEVICE_FOLDER,) = _patterns(_DEVICE)
+
+
+@lru_cache(maxsize=8192)
+def where_of(folder: Folder, *, device_only: bool = False) -> Where:
+    """Reads the levels of CANN's folder tree. Only the device's is above MC2 and exception files."""
+    patterns = _FAILURE_FOLDERS if device_only else _FAILURE_FOLDERS + _OPERATOR_FOLDERS
+    match = next(filter(None, (pattern.fullmatch(folder.location) for pattern in patterns)), None)
+    if not match and (bare := _DEVICE_FOLDER.fullmatch(folder.location)):
+        # A larger number by itself is more likely the id of a job.
+        limit = _MAX_RANK if device_only else _MAX_DEVICE
+        match = bare if bare["prefix"] or int(bare["device"]) <= limit else None
+    levels = match.groupdict() if match else {"root": folder.location}
+    device, step = (int(levels[key]) if levels.get(key) else None for key in ("device", "step"))
+    return Where(
+        root=levels["root"],
+        host=posixpath.basename(levels["root"]),
+        run=levels.get("run"),
+        device=device,
+        rank=device if levels.get("prefix") == "rank" else None,
+        model=levels.get("model"),
+        step=step,
+        aliases=folder.aliases,
+    )

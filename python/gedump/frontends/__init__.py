@@ -1,1 +1,0 @@
-"""What drives the manager on behalf of a model."""

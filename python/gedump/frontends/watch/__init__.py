@@ -1,1 +1,0 @@
-"""Records a PyTorch model. Only these modules import torch."""

@@ -1,0 +1,1 @@
+"""Runs an ONNX model on the CPU, and dumps it through the manager."""

@@ -1,0 +1,1 @@
+"""Records a PyTorch model. No other code imports torch."""

@@ -1,0 +1,259 @@
+"""`AclRuntime`: the same device calls on CANN's libraries. It has not run on an NPU."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import byref, c_int32, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gedump._core import gather
+from gedump.errors import DeviceError
+from gedump.recording.runtime.acl_library import UNSUPPORTED, AclLibrary, ExceptionCallback
+from gedump.recording.runtime.failures import Subscribers
+from gedump.recording.runtime.launches import remember_device
+from gedump.recording.runtime.protocol import FailureCallback, TaskFailure
+
+_TO_DEVICE, _TO_HOST = 1, 2
+_ALREADY_INITIALIZED = 100002
+_MAX_WIDTH, _MAX_HEIGHT = 5_000_000, 5_242_880
+# CANN may still be inside a callback after it was unregistered, so none is ever freed.
+_callbacks: list[object] = []
+
+
+class _ExtInfo(ctypes.Structure):
+    _fields_ = (("words", c_void_p), ("index", c_uint32))
+
+
+def _torch_npu() -> Any:
+    return sys.modules["torch"].npu if "torch_npu" in sys.modules and "torch" in sys.modules else None
+
+
+def _check_range(addr: int, size: int) -> None:
+    # ctypes wraps a number that does not fit, which would name some other memory.
+    if not 0 <= addr <= addr + size <= 1 << 64:
+        raise DeviceError(f"{size} bytes at {addr:#x} are outside the address space")
+
+
+class AclRuntime:
+    """Loads CANN on first use. Beside torch_npu, it leaves start-up, shutdown and the device to that.
+
+    Copies do not wait for running kernels; call `synchronize` first unless the device has failed.
+    """
+
+    def __init__(
+        self, device_id: int | None = None, *, library_dir: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._first_device = device_id
+        self._library_dir = Path(library_dir) if library_dir else None
+        self._lock = threading.RLock()
+        self._loaded: AclLibrary | None = None
+        self._initialized = False
+        self._owns_server = False
+        self._devices_set: list[int] = []
+        self._contexts: dict[int, int] = {}
+        self._subscribers = Subscribers()
+        self._unregister: Callable[[], None] | None = None
+
+    def library(self) -> AclLibrary:
+        with self._lock:
+            if not self._loaded:
+                # torch_npu must initialize first, or its own config is lost.
+                if npu := _torch_npu():
+                    npu.init()
+                library = AclLibrary(self._library_dir)
+                if not npu:
+                    library.call("aclInit", None, tolerate=_ALREADY_INITIALIZED)
+                self._loaded, self._initialized = library, not npu
+                if self._first_device is not None:
+                    self.set_device(self._first_device)
+            return self._loaded
+
+    def _acl(self) -> AclLibrary:
+        """The library, with a device on the calling thread."""
+        self.get_device()
+        return self.library()
+
+    def get_device(self) -> int:
+        library, device = self.library(), c_int32()
+        if library.raw("aclrtGetDevice", byref(device)) != 0:
+            self.set_device(self._first_device or 0)
+            library.call("aclrtGetDevice", byref(device))
+        if device.value not in self._contexts and (context := self._context()):
+            self._contexts[device.value] = context
+        return device.value
+
+    def set_device(self, device_id: int) -> None:
+        library = self.library()
+        # torch_npu caches each thread's device, and would not notice a change behind its back.
+        if npu := _torch_npu():
+            npu.set_device(device_id)
+        else:
+            library.call("aclrtSetDevice", device_id)
+            self._devices_set.append(device_id)
+        if context := self._context():
+            self._contexts[device_id] = context
+        remember_device(device_id)
+
+    def _context(self) -> int | None:
+        context = c_void_p()
+        return context.value if self.library().raw("aclrtGetCurrentContext", byref(context)) == 0 else None
+
+    @property
+    def soc_name(self) -> str:
+        return (self._acl().raw("aclrtGetSocName") or b"").decode(errors="replace")
+
+    def synchronize(self) -> None:
+        library = self._acl()
+        # torch_npu queues operators on the host, where ACL does not see them.
+        if npu := _torch_npu():
+            npu.synchronize()
+        else:
+            library.call("aclrtSynchronizeDevice")
+
+    def malloc(self, size: int, policy: int = 0) -> int:
+        _check_range(0, size)
+        addr = c_void_p()
+        self._acl().call("aclrtMalloc", byref(addr), size, policy)
+        return addr.value or 0
+
+    def free(self, addr: int) -> None:
+        self._acl().call("aclrtFree", addr)
+
+    def read(self, addr: int, size: int) -> bytes:
+        _check_range(addr, size)
+        out = ctypes.create_string_buffer(size)
+        self._acl().call("aclrtMemcpy", out, size, addr, size, _TO_HOST)
+        return out.raw
+
+    def write(self, addr: int, data: Any) -> None:
+        source = np.frombuffer(data, np.uint8)
+        _check_range(addr, source.size)
+        self._acl().call("aclrtMemcpy", addr, source.size, source.ctypes.data, source.size, _TO_DEVICE)
+
+    def read_strided(self, addr: int, block_count: int, block_len: int, src_stride: int) -> NDArray[Any]:
+        if not block_count or not block_len:
+            return np.empty(0, np.uint8)
+        _check_range(addr, span := (block_count - 1) * src_stride + block_len)
+        # A 2-D copy cannot overlap its rows.
+        if src_stride <= block_len or block_count == 1:
+            return gather(self.read(addr, span), block_count, block_len, src_stride)
+        library, out = self._acl(), np.empty((block_count, block_len), np.uint8)
+        try:
+            for column in range(0, block_len, _MAX_WIDTH):
+                for row in range(0, block_count, _MAX_HEIGHT):
+                    part = out[row : row + _MAX_HEIGHT, column : column + _MAX_WIDTH]
+                    source, (height, width) = addr + row * src_stride + column, part.shape
+                    library.call(
+                        "aclrtMemcpy2d",
+                        part.ctypes.data,
+                        block_len,
+                        source,
+                        src_stride,
+                        width,
+                        height,
+                        _TO_HOST,
+                    )
+        except DeviceError as error:
+            if error.code != UNSUPPORTED:
+                raise
+            for row in range(block_count):
+                out[row] = np.frombuffer(self.read(addr + row * src_stride, block_len), np.uint8)
+        return out.reshape(-1)
+
+    def load_dump_info(self, addr: int, size: int, statistics: Sequence[str] = ()) -> None:
+        library = self._acl()
+        with self._lock:
+            # Files reach the disk through a server on the host. A failure means that another user has
+            # started it.
+            if not self._owns_server and not _torch_npu() and library.has("aclmdlInitDump"):
+                self._owns_server = library.raw("aclmdlInitDump") == 0
+        library.call("rtDatadumpInfoLoad", addr, size)
+
+    def debug_register(self, model_handle: int, mode: int, addr: int) -> tuple[int, int]:
+        stream_id, task_id = c_uint32(), c_uint32()
+        self._acl().call("rtDebugRegister", model_handle, mode, addr, byref(stream_id), byref(task_id))
+        return stream_id.value, task_id.value
+
+    def debug_unregister(self, model_handle: int) -> None:
+        self._acl().call("rtDebugUnRegister", model_handle)
+
+    def report_argument_sizes(self, words: Sequence[int]) -> None:
+        library, index, count = self._acl(), c_uint32(), len(words) + 2
+        if not (space := library.raw("AdumpGetSizeInfoAddr", count, byref(index))):
+            raise DeviceError(f"CANN has no room for {count} size words")
+        (c_uint64 * count).from_address(space)[:] = [index.value, len(words), *words]
+        library.call("rtSetExceptionExtInfo", byref(_ExtInfo(space, index.value)))
+
+    def on_task_failure(self, callback: FailureCallback) -> Callable[[], None]:
+        library = self._acl()
+        with self._lock:
+            self._unregister = self._unregister or self._register(library)
+        return self._subscribers.add(callback)
+
+    def _register(self, library: AclLibrary) -> Callable[[], None]:
+        """Not through `aclrtSetExceptionInfoCallback`, whose one slot another library may hold."""
+        _callbacks.append(callback := ExceptionCallback(lambda info: self._on_failure(library, info)))
+        if library.has("aclrtExceptionInfoCallbackRegister"):
+            library.call("aclrtExceptionInfoCallbackRegister", callback)
+            return lambda: library.call("aclrtExceptionInfoCallbackUnregister", callback)
+        name = f"gedump{len(_callbacks)}".encode()
+        library.call("rtRegTaskFailCallbackByModule", name, ctypes.cast(callback, c_void_p))
+        return lambda: library.call("rtRegTaskFailCallbackByModule", name, None)
+
+    def _on_failure(self, library: AclLibrary, info: int | None) -> None:
+        device, stream, task, code = (
+            library.raw(f"aclrtGet{field}FromExceptionInfo", info)
+            for field in ("DeviceId", "StreamId", "TaskId", "ErrorCode")
+        )
+        with self._borrowed_context(library, device):
+            self._subscribers.announce(
+                TaskFailure(device_id=device, stream_id=stream, task_id=task, error_code=code)
+            )
+
+    @contextmanager
+    def _borrowed_context(self, library: AclLibrary, device_id: int) -> Iterator[None]:
+        """The callback's thread is CANN's or the user's, so it gets its own context back."""
+        previous, context = self._context(), self._contexts.get(device_id)
+        if context and context != previous:
+            library.raw("aclrtSetCurrentContext", context)
+        try:
+            yield
+        finally:
+            if previous and context != previous:
+                library.raw("aclrtSetCurrentContext", previous)
+
+    def close(self) -> None:
+        """Gives back the references that this object took, and no others."""
+        with self._lock:
+            if not (library := self._loaded):
+                return
+            if self._unregister:
+                self._unregister()
+            self._unregister = None
+            while self._devices_set:
+                library.call("aclrtResetDevice", self._devices_set.pop())
+            if self._owns_server:
+                self._owns_server = False
+                library.call("aclmdlFinalizeDump")
+            # `aclFinalize` would tear CANN down under its other users.
+            if self._initialized and library.has("aclFinalizeReference"):
+                library.call("aclFinalizeReference", None)
+            self._loaded, self._contexts = None, {}
+
+    def __enter__(self) -> AclRuntime:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<AclRuntime, {'loaded' if self._loaded else 'not loaded yet'}>"

@@ -1,0 +1,67 @@
+"""What a rank has recorded of its calls to a communication library."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from gedump.records.base import Record
+from gedump.wording import counted
+
+
+class Call(msgspec.Struct, kw_only=True, gc=False):
+    group: str
+    number: int
+    """The group's count of collectives. A send or a receive repeats the latest."""
+    op: str
+    """Such as "all_reduce", "send" or "recv". Empty if the file does not tell."""
+    state: Literal["queued", "started", "finished", "failed", "ended"]
+    """"ended" is finished or failed, from a writer that records no states."""
+    is_p2p: bool = False
+    peer: int | None = None
+    """Its rank in the group."""
+    payload: str = ""
+    """The size and the dtype, if all members must agree on them."""
+    site: str = ""
+    """The user's line of code."""
+    micros: int = 0
+
+
+class GroupConfig(msgspec.Struct, frozen=True, gc=False):
+    description: str = ""
+    ranks: str = ""
+    """The global ones, as text. Empty if not listed, and "all" for the whole job."""
+
+
+class CallTrace(Record, kw_only=True):
+    """`where.rank` is the rank, and `at` the time of the newest call."""
+
+    source: Literal["pickle", "json", "status"]
+    series: str
+    """The name of the file without the rank, which the files of one dump share."""
+    groups: dict[str, GroupConfig]
+    calls: list[Call]
+    """The open ones and the newest ones, the oldest first."""
+    total: int
+    is_wrapped: bool = False
+    """Whether older calls are forgotten."""
+    has_only_open: bool = False
+    world_size: int | None = None
+    joining: tuple[str, ...] = ()
+    """Groups whose first call has begun, and has no entry yet."""
+    has_batches: bool = False
+    """Whether batches of sends and receives are counted among the collectives."""
+
+    def summary(self) -> str:
+        still_open = sum(call.state in ("queued", "started") for call in self.calls)
+        return f"collectives of rank {self.where.rank}: {counted(self.total, 'call')}, {still_open} open"
+
+
+class PythonStack(Record):
+    """Where a rank's main thread was when it dumped."""
+
+    site: str
+
+    def summary(self) -> str:
+        return f"Python stack of rank {self.where.rank}: {self.site}"

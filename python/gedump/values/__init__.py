@@ -1,0 +1,1 @@
+"""What is wrong with a number. Recording and explaining both use it."""

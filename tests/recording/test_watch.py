@@ -1,0 +1,239 @@
+import copy
+import json
+import math
+
+import numpy as np
+import pytest
+
+import gedump
+
+torch = pytest.importorskip("torch")
+pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:gedump")]
+nn = torch.nn
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(8, 8), nn.ReLU(inplace=True), nn.Linear(8, 8))
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
+
+    def forward(self, x):
+        return self.layer(torch.utils.checkpoint.checkpoint(self.body, x, use_reentrant=False))
+
+
+def train(model, steps, spoil_at=None):
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(steps):
+        if step == spoil_at:
+            model.body[2].weight.data[0, 0] = math.nan
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            model(torch.linspace(-1, 1, 48).view(2, 3, 8)).float().pow(3).sum().backward()
+        optimizer.step()
+    with torch.inference_mode():
+        return [model.eval()(torch.ones(1, 3, 8)), *(parameter.grad for parameter in model.parameters())]
+
+
+@pytest.mark.parametrize("options", [{}, {"operators": True}, {"tensors": True, "only": "body.*"}])
+def test_the_job_stays_bit_identical_and_no_hook_is_left(tmp_path, options):
+    model = Net()
+    plain = train(copy.deepcopy(model), 2)
+    with gedump.watch(model, tmp_path, **options):
+        watched = train(model, 2)
+    assert all(map(torch.equal, plain, watched))
+    assert not nn.modules.module._global_forward_hooks
+    assert not any(parameter._post_accumulate_grad_hooks for parameter in model.parameters())
+    findings = gedump.analyze(tmp_path)
+    assert (findings.exit_status, len(list(tmp_path.glob("step*/*/dump.json")))) == (0, 3)
+    assert gedump.compare(tmp_path, tmp_path).exit_status == 0
+
+
+def test_the_first_bad_step_and_those_before_it_survive(tmp_path):
+    model = Net()
+    with (
+        pytest.warns(RuntimeWarning, match="step 5, first in Module.body.2.Linear") as caught,
+        gedump.watch(model, tmp_path, keep=2),
+    ):
+        train(model, 12, spoil_at=5)
+    assert sum("gedump" in str(warning.message) for warning in caught) == 1
+    assert sorted(int(path.name[4:]) for path in tmp_path.iterdir()) == [3, 4, 5, 11, 12]
+    verdict = gedump.analyze(tmp_path).verdict
+    assert (verdict.op_name, verdict.step, verdict.is_weight) == ("Module.body.2.Linear.forward.0", 5, True)
+
+
+def test_a_nan_that_only_backward_makes_has_its_operator(tmp_path):
+    model = nn.Linear(4, 4)
+    with gedump.watch(model, tmp_path, operators=True):
+        points = model(torch.eye(4))
+        (points[:, None] - points[None]).pow(2).sum(-1).sqrt().sum().backward()
+    assert gedump.analyze(tmp_path).verdict.op_name == "Aten.div.0.backward"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int64"])
+def test_the_device_path_agrees_with_the_core(tmp_path, monkeypatch, dtype):
+    values = (100 * torch.randn(33, 65)).to(getattr(torch, dtype))
+    if values.is_floating_point():
+        values[0, :3] = torch.tensor([-math.inf, 65504, -math.inf])
+    found = []
+    for name, hosts in ("host", {"cpu"}), ("device", set()):
+        monkeypatch.setattr("gedump.recording.pytorch.observer.REDUCES_ON_HOST", hosts)
+        with gedump.watch(model := nn.Identity(), tmp_path / name):
+            model(values.t())
+        (entry,) = json.loads(next((tmp_path / name).rglob("dump.json")).read_text())["data"].values()
+        found.append(
+            {key: value for key, value in entry["output"][0].items() if isinstance(value, int | float)}
+        )
+    assert found[1] == pytest.approx(found[0], rel=1e-4, abs=1e-4)
+
+
+def test_what_torch_saves_is_read_without_it(tmp_path):
+    base = torch.arange(24.0).view(4, 6)
+    saved = {
+        "view": base[1:, ::2],
+        "half": nn.Parameter(base.bfloat16()),
+        "nested": [base.to(torch.float8_e4m3fn)],
+    }
+    torch.save(saved | {"state": nn.Linear(2, 2).state_dict(), "epoch": 3}, tmp_path / "x.pt")
+    arrays = gedump.open(tmp_path / "x.pt").arrays
+    assert list(arrays) == ["view", "half", "nested.0", "state.weight", "state.bias"]
+    for name, expected in zip(arrays, [saved["view"], base, saved["nested"][0].float()], strict=False):
+        np.testing.assert_array_equal(arrays[name].numpy().astype("f4"), expected.numpy())
+
+
+@pytest.mark.model
+def test_the_overflow_of_flan_t5_under_autocast_is_found(tmp_path):
+    transformers, name = pytest.importorskip("transformers"), "google/flan-t5-small"
+    model, tokenizer = (
+        transformers.AutoModelForSeq2SeqLM.from_pretrained(name),
+        transformers.AutoTokenizer.from_pretrained(name),
+    )
+    batch = tokenizer(
+        "translate English to German: The house is wonderful.",
+        text_target="Das Haus ist wunderbar.",
+        return_tensors="pt",
+    )
+    for folder, operators in ("modules", False), ("operators", True):
+        with (
+            gedump.watch(model, tmp_path / folder, operators=operators),
+            torch.no_grad(),
+            torch.autocast("cpu", torch.float16),
+        ):
+            model(**batch)
+        verdict = gedump.analyze(tmp_path / folder).verdict
+        assert "encoder.block.6.layer.1.DenseReluDense.wo" in " ".join(
+            [verdict.op_name, *verdict.evidence[:2]]
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "bool", "complex64", "float8_e4m3fn"])
+@pytest.mark.parametrize("shape", [(), (3, 5), (2, 1, 300)])
+def test_torch_loads_the_saved_tensors_and_each_is_written_once(tmp_path, dtype, shape):
+    values = (9 * torch.rand(shape)).to(getattr(torch, dtype)).transpose(0, -1)
+    with gedump.watch(model := nn.Sequential(nn.Identity()), tmp_path, tensors=True):
+        model(values)
+    (path,) = tmp_path.rglob("*.pt")
+    torch.testing.assert_close(torch.load(path, weights_only=True), values, rtol=0, atol=0)
+    assert gedump.open(path).problem is None
+
+
+def test_a_tensor_that_changes_behind_its_version_is_saved_again(tmp_path):
+    model, values = nn.Identity(), torch.ones(3)
+    with gedump.watch(model, tmp_path, tensors=True):
+        model(values)
+        values.numpy()[0] = 7
+        model(values)
+    assert sorted(float(torch.load(path)[0]) for path in tmp_path.rglob("*.pt")) == [1, 7]
+
+
+def test_the_verdict_has_the_users_line_and_tells_equal_tensors_apart(tmp_path):
+    model = nn.Linear(4, 4)
+    with gedump.watch(model, tmp_path, operators=True), torch.no_grad():
+        negative = -model(torch.ones(4)).abs()
+        harmful, unused = negative.log(), negative.sqrt()
+        unused.nan_to_num_()
+        model(harmful)
+    verdict = gedump.analyze(tmp_path).verdict
+    assert verdict.op_name == "Aten.log.0.forward"
+    assert "test_watch.py" in verdict.site
+
+
+class WithLoss(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.module, self.loss = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), nn.MSELoss()
+
+    def forward(self, x):
+        return self.loss(self.module(x), x)
+
+
+@pytest.mark.parametrize("layer", [0, 2])
+def test_neither_a_wrapper_nor_the_backward_of_the_loss_takes_the_blame(tmp_path, layer):
+    model = WithLoss()
+    model.module[layer].weight.data[0, 0] = math.nan
+    with gedump.watch(model, tmp_path):
+        model(torch.ones(3, 4)).backward()
+    assert gedump.analyze(tmp_path).verdict.op_name == f"Module.module.{layer}.Linear.forward.0"
+
+
+@pytest.mark.filterwarnings("ignore:Using `torch.compile")
+@pytest.mark.parametrize("operators", [False, True])
+def test_compiled_code_runs_and_is_no_all_clear(tmp_path, operators):
+    torch.compiler.reset()
+    model = WithLoss()
+    with gedump.watch(model, tmp_path, operators=operators):
+        model(torch.ones(4))
+        torch.compile(model, backend="eager", fullgraph=True)(torch.ones(4))
+    findings = gedump.analyze(tmp_path)
+    assert (findings.exit_status, "compiled" in findings.problems[0].message) == (2, True)
+
+
+@pytest.mark.parametrize("spoil_at", [None, 14])
+def test_loss_scaling_is_no_fault_and_does_not_use_up_the_warning(tmp_path, recwarn, spoil_at):
+    torch.manual_seed(0)
+    model, scaler = WithLoss(), torch.amp.GradScaler("cpu", init_scale=2.0**22)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with gedump.watch(model, tmp_path, keep=20):
+        for step in range(16):
+            if step == spoil_at:
+                model.module[2].weight.data[0, 0] = math.nan
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = model(torch.ones(3, 4))
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert scaler.get_scale() < 2**22
+    told = ["module.2.Linear.forward" in str(item.message) for item in recwarn if "NaN" in str(item.message)]
+    assert (gedump.analyze(tmp_path).exit_status, told) == ((1, [True]) if spoil_at else (0, []))
+
+
+@pytest.mark.parametrize(("operators", "culprit"), [(False, "Module.Linear"), (True, "Aten.add_")])
+def test_the_last_update_is_checked(tmp_path, operators, culprit):
+    model = nn.Linear(4, 4)
+    with gedump.watch(model, tmp_path, operators=operators):
+        model(torch.full([4], 1e30)).sum().backward()
+        torch.optim.SGD(model.parameters(), 1e30).step()
+    assert gedump.analyze(tmp_path).verdict.op_name.startswith(culprit)
+
+
+def test_unwritten_memory_and_gradients_of_zero_are_no_difference(tmp_path):
+    for name, dtype in ("mine", torch.float32), ("golden", torch.float64):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 2)).to(dtype)
+        batch = torch.randn(16, 8).to(dtype)
+        with gedump.watch(model, tmp_path / name, tensors=True, operators=True):
+            result = model(batch)
+            garbage = torch.empty(64)
+            garbage.numpy()[:] = math.nan if name == "mine" else 0
+            garbage.bernoulli_(0.5)
+        with gedump.watch(model, tmp_path / f"{name}-gradients", tensors=True):
+            (model(batch) * result.detach()).sum().backward()
+    for ending in "", "-gradients":
+        assert gedump.compare(tmp_path / f"mine{ending}", tmp_path / f"golden{ending}").exit_status == 0
+
+
+def test_a_cast_is_recorded_under_inference_mode(tmp_path):
+    with gedump.watch(model := nn.Identity(), tmp_path, operators=True), torch.inference_mode():
+        model(model(torch.full([4], 1e6)).half())
+    assert gedump.analyze(tmp_path).verdict.op_name == "Aten.to.0.forward"
