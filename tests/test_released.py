@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -18,6 +19,14 @@ SNAPSHOTS = Path(__file__).parent / "snapshots"
 # Sentences for people, which a release may reword.
 PROSE = {"description", "evidence", "notes", "message", "reason", "notices", "headline", "advice"}
 RELEASES = ["c177bb9", "c553917"]
+# `load` makes these. No page shows how to build one.
+NOT_BUILT_BY_USERS = {"/names/Job/parameters", "/names/Operator/parameters"}
+CORRECTED = [
+    r".*/members/\d+/seconds",  # They were counted from a line without a year.
+    r".*/numerics/\d+/repeats",  # A backward call is no repeat of the forward call whose values it uses.
+    r"analyze run-nan --json/1/numerics/[1-9].*",  # The entry for rank 1's input data was missing.
+    r"analyze run-nan --json/1/conclusion/certainty",  # The culprit's inputs were not recorded.
+]
 
 
 def call_breaks(old, new):
@@ -34,7 +43,7 @@ def call_breaks(old, new):
 
 
 def losses(old, new, lists_break, path=""):
-    """The places where `new` does not hold what `old` holds."""
+    """The places where `new` does not hold what `old` holds. Without a rule, lists must be equal."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
             if key not in new:
@@ -42,7 +51,10 @@ def losses(old, new, lists_break, path=""):
             elif key not in PROSE or isinstance(value, dict):
                 yield from losses(value, new[key], lists_break, f"{path}/{key}")
     elif isinstance(old, list) and isinstance(new, list):
-        if lists_break(old, new):
+        if lists_break is None and len(old) == len(new):
+            for index, pair in enumerate(zip(old, new, strict=True)):
+                yield from losses(*pair, None, f"{path}/{index}")
+        elif lists_break is None or lists_break(old, new):
             yield path
     elif old != (pytest.approx(new) if isinstance(new, float) else new):
         yield path
@@ -52,16 +64,10 @@ def choices_break(old, new):
     return any(all(list(losses(item, other, choices_break)) for other in new) for item in old)
 
 
-def results_break(old, new):
-    return len(old) != len(new) or any(
-        list(losses(*pair, results_break)) for pair in zip(old, new, strict=True)
-    )
-
-
 @pytest.mark.parametrize("release", RELEASES)
 def test_names_signatures_defaults_and_flags_are_only_added_to(data, tmp_path, release):
     released = json.loads((RELEASED / release / "interface.json").read_text())
-    assert list(losses(released, surface(data, tmp_path), call_breaks)) == []
+    assert set(losses(released, surface(data, tmp_path), call_breaks)) <= NOT_BUILT_BY_USERS
 
 
 @pytest.mark.parametrize(
@@ -104,7 +110,9 @@ def stored(tmp_path_factory):
 def answers(cli, folder):
     for command, (status, output) in json.loads((folder / "answers.json").read_text()).items():
         result = cli(*command.split())
-        yield from losses([status, output], [result.exit_code, result.json], results_break, command)
+        for path in losses([status, output], [result.exit_code, result.json], None, command):
+            if folder.name != "c553917" or not re.fullmatch("|".join(CORRECTED), path):
+                yield path
 
 
 @pytest.mark.parametrize("release", RELEASES)

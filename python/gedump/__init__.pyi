@@ -7,25 +7,12 @@ from ._core import (
     collect as collect,
     gather as gather,
 )
-from .comparison.pipeline import compare as compare
-from .comparison.results import (
-    ComparedTensor as ComparedTensor,
-    Comparison as Comparison,
-    Divergence as Divergence,
-    Unmatched as Unmatched,
-)
-from .conversion import Converted as Converted, convert as convert
-from .diagnosis.findings import (
-    Citation as Citation,
-    Conclusion as Conclusion,
-    ExceptionReport as ExceptionReport,
-    Failure as Failure,
-    Findings as Findings,
-    Incident as Incident,
-    Numeric as Numeric,
-    Rank as Rank,
-)
-from .diagnosis.pipeline import analyze as analyze
+from .api.analysis import analyze as analyze
+from .api.comparison import compare as compare
+from .api.conversion import Converted as Converted, convert as convert
+from .api.describe import describe as describe
+from .api.job import Job as Job, Operator as Operator, load as load
+from .comparison.tensors import ComparedTensor as ComparedTensor, Unmatched as Unmatched
 from .errors import (
     ConfigError as ConfigError,
     DeviceError as DeviceError,
@@ -40,12 +27,7 @@ from .formats.cann.statistics_csv import StatisticsDump as StatisticsDump
 from .formats.logs.log_file import LogFile as LogFile
 from .formats.mc2.packed import PackedDump as PackedDump
 from .formats.mc2.window import WindowDump as WindowDump
-from .inspection.codes import explain as explain
-from .inspection.file import describe as describe
-from .job.job import Job as Job
-from .job.loading import load as load
 from .job.opening import open as open
-from .job.operators import Operator as Operator
 from .recording.config.dump_config import DumpConfig as DumpConfig
 from .recording.manager.facade import ModelDumpManager as ModelDumpManager
 from .recording.manager.profiling import ProfilingRecord as ProfilingRecord
@@ -81,5 +63,17 @@ from .recording.tensor_data import (
 )
 from .records.base import Problem as Problem
 from .records.tensor import Tensor as Tensor
+from .report.comparison.results import Comparison as Comparison, Divergence as Divergence
 from .report.html.pages import html_page as html_page
+from .report.results import (
+    Citation as Citation,
+    Conclusion as Conclusion,
+    ExceptionReport as ExceptionReport,
+    Failure as Failure,
+    Findings as Findings,
+    Incident as Incident,
+    Numeric as Numeric,
+    Rank as Rank,
+)
+from .report.show.codes import explain as explain
 from .report.trace import trace_json as trace_json

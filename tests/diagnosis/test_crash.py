@@ -6,7 +6,7 @@ import pytest
 
 import gedump
 from gedump.formats.logs.signatures import signatures
-from gedump.records.causes import CAUSES
+from gedump.report.wording import advice_for
 from synth.exceptions import cast_arguments, write_fault
 from synth.logs import CORE_FAULT, KERNEL, OUT_OF_MEMORY, START, LoggedJob, traceback
 from synth.megamoe import Job
@@ -32,7 +32,7 @@ def console(tmp_path):
 
 @pytest.mark.parametrize("signature", signatures(), ids=lambda signature: signature.name)
 def test_each_signature_matches_its_example(console, tmp_path, signature):
-    assert signature.cause in (*CAUSES, "")
+    assert not signature.cause or advice_for("logs", signature.cause)
     if signature.role == "harmless":
         assert (
             console(f"[ERROR] APP(1,python):2026-01-02-03:04:05.006.007 {signature.example}").exit_status == 0

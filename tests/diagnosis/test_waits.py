@@ -7,6 +7,6 @@ def test_the_wait_graph_blames_the_end_of_a_chain_and_finds_closed_cycles():
         graph.add_wait([waiter], [awaited])
     found = graph.blame()
     assert (found.culprits, [sorted(cycle) for cycle in found.cycles]) == ([2], [[3, 4]])
-    assert [wait.waiters for wait in found.chain] == [[1], [7], [0], [6], [7]]
+    assert [wait.waiters for wait in graph.chain_to([2])] == [[1], [7], [0], [6], [7]]
     graph.add_fault(1)
     assert graph.blame().culprits == [1, 2]

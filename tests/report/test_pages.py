@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 import gedump
-from gedump.diagnosis.pipeline import diagnose
 from synth.logs import LoggedJob
 from synth.megamoe import Job
 from synth.operators import step
@@ -186,10 +185,10 @@ def test_rows_that_cannot_fit_are_left_out_openly(runs):
 
 
 def test_fifty_thousand_analysed_operators_make_a_small_page(visit, runs):
-    job = gedump.load(runs[0])
-    (only_step,) = job._steps
+    findings = gedump.analyze(runs[0])
+    (only_step,) = findings.extras.steps
     only_step._order *= 50_000 // len(only_step)
-    text = gedump.html_page(diagnose(job, ""))
+    text = gedump.html_page(findings)
     assert len(text.encode()) < FIVE_MB
     expect(visit(text).locator("svg")).to_contain_text("50,000 operators")
 

@@ -45,15 +45,14 @@ def analyze(
       gedump analyze - < pasted.txt
       gedump analyze host*/ --rank-table hccl.json --html report.html
     """
-    from gedump.diagnosis.conclusion import conclude
-    from gedump.diagnosis.findings import Findings
     from gedump.records.base import Problem
-    from gedump.report.analysis_text import analysis_text
+    from gedump.report.analysis.findings import cannot_tell
+    from gedump.report.analysis.text import analysis_text
+    from gedump.report.results import Findings
 
     def failed(message: str) -> Findings:
-        findings = Findings(problems=[Problem(paths[0], message)])
-        findings.conclusion = conclude(findings)
-        return findings
+        problems = [Problem(paths[0], message)]
+        return Findings(problems=problems, conclusion=cannot_tell(problems))
 
     with json_on_failure(as_json, failed), progress_bar("Reading") as progress:
         findings = gedump.analyze(paths, progress=progress, **options)

@@ -107,7 +107,7 @@ def capture(
       gedump capture model.onnx --shape x=1,3,224,224 --config acl.json
     """
     from gedump.report.terminal import printable
-    from gedump.wording import abridged, counted
+    from gedump.report.wording import abridged, counted
 
     if (output is None) == (config is None):
         raise click.UsageError("give either -o DIR or --config FILE")

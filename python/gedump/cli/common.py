@@ -142,7 +142,7 @@ def warn(message: str) -> None:
 
 
 def warn_of(problems: Sequence[Problem]) -> None:
-    from gedump.wording import abridged
+    from gedump.report.wording import abridged
 
     for line in abridged([f"{problem.file}: {problem.message}" for problem in problems], _MAX_WARNINGS):
         warn(line)

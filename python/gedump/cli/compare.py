@@ -53,7 +53,7 @@ def compare(
       gedump compare npu/ cpu/ --csv result.csv --html report.html
     """
     from gedump.records.base import Problem
-    from gedump.report.comparison_text import comparison_text
+    from gedump.report.comparison.text import comparison_text
 
     limits: dict[str, Any] = {"min_cosine": min_cosine, "max_distance": max_distance}
 
@@ -67,7 +67,7 @@ def compare(
         comparison = gedump.compare(mine, golden, all_metrics=all_metrics, progress=progress, **options)
     try:
         if csv_file:
-            from gedump.report.comparison_csv import comparison_csv
+            from gedump.report.comparison.csv import comparison_csv
 
             save(csv_file, comparison_csv(comparison))
         if html_file:

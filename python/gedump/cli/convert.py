@@ -23,7 +23,7 @@ def convert(path: str, output: str, layout: str | None, dtype: str | None, shape
       gedump convert dumps/ -o arrays/ -f origin
     """
     from gedump.report.terminal import printable
-    from gedump.wording import counted
+    from gedump.report.wording import counted
 
     with progress_bar("Converting") as progress:
         result = gedump.convert(path, output, format=layout, dtype=dtype, shape=shape, progress=progress)

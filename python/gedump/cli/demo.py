@@ -20,7 +20,7 @@ def demo(folder: str | None) -> None:
     import tempfile
 
     from gedump.demo import record_hang, record_overflow, write_logs
-    from gedump.report.analysis_text import analysis_text
+    from gedump.report.analysis.text import analysis_text
     from gedump.report.terminal import printable
 
     folder = folder or tempfile.mkdtemp(prefix="gedump-demo-")

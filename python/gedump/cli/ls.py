@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-import gedump
 from gedump.cli.common import (
     CANNOT_TELL,
     filter_options,
@@ -29,16 +28,15 @@ def ls(paths: tuple[str, ...], as_json: bool, **options: Any) -> None:
       gedump ls dumps/
       gedump ls dumps.tar.gz --op '*attention*' --step 3
     """
-    from gedump.inspection.overview import Overview, overview
+    from gedump.api.job import list_job
     from gedump.records.base import Problem
-    from gedump.report.overview_text import overview_text
+    from gedump.report.show.overview import Overview, overview_text
 
     with (
         json_on_failure(as_json, lambda message: Overview(problems=[Problem(paths[0], message)])),
         progress_bar("Reading") as progress,
-        gedump.load(paths, progress=progress, **options) as job,
     ):
-        found = overview(job)
+        found = list_job(paths, progress=progress, **options)
     if as_json:
         print_json(found)
     else:

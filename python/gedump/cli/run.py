@@ -17,7 +17,7 @@ _SAVING_SECONDS = 3
 
 
 def _tell(root: str, title: str) -> None:
-    from gedump.report.analysis_text import analysis_text
+    from gedump.report.analysis.text import analysis_text
 
     try:
         click.echo(f"\ngedump: {title}\n\n{analysis_text(gedump.analyze(root))}", err=True)

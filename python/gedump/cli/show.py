@@ -18,13 +18,12 @@ def show(file: str, as_json: bool, dtype: str | None, shape: str | None) -> None
     \b
       gedump show 5/mc2_exception_info_MegaMoe.19.43323.20261017014947932
     """
-    from gedump.inspection.file import Unreadable
-    from gedump.report.file_text import view_text
+    from gedump.report.show.views import Unreadable
 
     with json_on_failure(as_json, lambda message: Unreadable(file=file, problems=[message])):
         view = gedump.describe(file, dtype=dtype, shape=shape)
     if as_json:
         print_json(view)
     else:
-        click.echo(view_text(view))
+        click.echo(view.text())
     sys.exit(CANNOT_TELL if view.problems else 0)

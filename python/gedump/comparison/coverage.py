@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from gedump.comparison.results import ComparedTensor
 from gedump.comparison.tensor_pairs import Pairing
-from gedump.wording import counted
+from gedump.comparison.tensors import ComparedTensor
+from gedump.records.facts import Fact
 
 
 @dataclass
@@ -37,13 +37,12 @@ class Coverage:
                 self.last_uncompared = None
                 return
 
-    def gap(self) -> str | None:
+    def gap(self) -> Fact | None:
         if self.last_uncompared:
-            return f"its last output, that of {self.last_uncompared}, was not compared"
+            return Fact("compare.last_not_compared", operator=self.last_uncompared)
         begun = self.golden_is_paired.rstrip(b"\0")
         # Chosen layers leave gaps. So does fusion, but it keeps most operators.
         is_beginning = 2 * sum(begun) > len(begun) if self.is_fused else all(begun)
         if begun and is_beginning and (rest := len(self.golden_is_paired) - len(begun)):
-            more = counted(rest, "more operator run")
-            return f"it ends after {self.last_paired}, and golden goes on for {more}"
+            return Fact("compare.ends_early", operator=self.last_paired, count=rest)
         return None

@@ -12,10 +12,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gedump.comparison.results import ComparedTensor
+from gedump.comparison.tensors import ComparedTensor
 from gedump.records.dtypes import dtype_named
+from gedump.records.facts import Fact
+from gedump.values.bad_values import ON_SINGLE_VALUES, SATURATES
 from gedump.values.operators import Kind, kind_of
-from gedump.wording import counted
 
 JUMP = 5
 """Healthy models grew their error by up to 2.5 times in one operator, and faults mostly by 10 or more."""
@@ -32,13 +33,13 @@ _FLOAT16_RESOLUTION = 2.0**-23
 @dataclass
 class Jump:
     tensor: ComparedTensor
-    reason: str
+    reason: Fact
     limit: float
     """Later tensors diverge if their distance is above it."""
 
 
 @dataclass
-class Verdict:
+class Jumps:
     jump: Jump | None = None
     excused: list[ComparedTensor] = field(default_factory=list)
     """They hold an infinity on one side that does no harm."""
@@ -68,9 +69,9 @@ def _harmless_infinities(tensors: Sequence[ComparedTensor], start: int) -> list[
     holders: list[ComparedTensor] = []
     for tensor in tensors[start : start + 48]:
         kind, is_own = kind_of(tensor.op_type or ""), tensor.position == tensors[start].position
-        if kind is Kind.SATURATING and tensor.role == "output" and not is_own:
+        if kind in SATURATES and tensor.role == "output" and not is_own:
             return [] if tensor.one_sided else holders
-        if not is_own and kind not in (Kind.ELEMENTWISE, Kind.MOVING, Kind.FILLING, Kind.SATURATING):
+        if not is_own and kind not in (*ON_SINGLE_VALUES, *SATURATES, Kind.FILLING):
             break
         holders.append(tensor)
     return []
@@ -87,20 +88,20 @@ def _is_drift(first: ComparedTensor, later: Sequence[ComparedTensor]) -> bool:
     return len(growths) >= _FEWEST_DRIFTING and sum(growths) >= 0.75 * len(growths)
 
 
-class _Judge:
+class _ErrorSoFar:
     def __init__(self, limit: float, *, has_history: bool) -> None:
         self.limit, self.has_history = limit, has_history
         self.floor = self.largest = self.largest_local = 0.0
         self._outputs: list[ComparedTensor] = []
         """Those of the current operator, which do not excuse each other."""
 
-    def reason(self, tensor: ComparedTensor) -> str | None:
+    def reason(self, tensor: ComparedTensor) -> Fact | None:
         while self._outputs and self._outputs[-1].position != tensor.position:
             self._count(self._outputs.pop())
         if tensor.one_sided:
-            return f"NaN or Inf on one side only, in {counted(tensor.one_sided, 'place')}"
+            return Fact("compare.one_sided", count=tensor.one_sided)
         if _is_exact(tensor):
-            return "integers differ" if tensor.max_absolute_error else None
+            return Fact("compare.integers") if tensor.max_absolute_error else None
         self.floor = max(self.floor, _floor(tensor.mine.dtype), _floor(tensor.golden.dtype))
         distance, local, before = tensor.severity, tensor.local_distance or 0, max(self.largest, self.floor)
         # A sum may cancel to nearly nothing. If its error matters, the operator that uses it jumps.
@@ -109,15 +110,13 @@ class _Judge:
         ):
             return None
         if tensor.relative_euclidean_distance is None:
-            return "golden is all zeros, or its values are too large to compare"
+            return Fact("compare.golden_zeros")
         if distance > JUMP * before and (self.has_history or distance > self.limit):
-            against = "the largest before it" if self.largest > self.floor else "its dtype's rounding error"
-            return f"relative Euclidean distance {distance:.3g}, {distance / before:,.0f} times {against}"
+            if self.largest > self.floor:
+                return Fact("compare.jump", distance=distance, times=distance / before)
+            return Fact("compare.above_rounding", distance=distance, times=distance / before)
         if local > max(_LOCAL_LIMIT, 2 * JUMP * max(self.largest_local, before), 3 * distance):
-            return (
-                f"a part of it is wrong: the relative distance is {local:.3g} "
-                f"there, and {distance:.3g} in all"
-            )
+            return Fact("compare.part_is_wrong", local=local, distance=distance)
         self.note(tensor)
         return None
 
@@ -132,43 +131,43 @@ class _Judge:
         self.largest_local = max(self.largest_local, tensor.local_distance or 0)
 
 
-def _outputs_agree(tensors: Sequence[ComparedTensor], judge: _Judge) -> bool:
+def _outputs_agree(tensors: Sequence[ComparedTensor], so_far: _ErrorSoFar) -> bool:
     """Then an input may differ where it is not read, as a KV cache does in its stale blocks."""
     outputs = [item for item in tensors if item.position == tensors[0].position and item.role == "output"]
-    return all(item.severity <= JUMP * max(judge.largest, judge.floor) for item in outputs)
+    return all(item.severity <= JUMP * max(so_far.largest, so_far.floor) for item in outputs)
 
 
-def _is_noise(tensor: ComparedTensor, near: Sequence[ComparedTensor], judge: _Judge) -> bool:
+def _is_noise(tensor: ComparedTensor, near: Sequence[ComparedTensor], so_far: _ErrorSoFar) -> bool:
     """A bias before a norm or a softmax has a true gradient of zero. Its weight's gives the scale."""
     if tensor.one_sided or not (tensor.op_type or "").endswith(".parameters_grad"):
         return False
     return any(
         other.position == tensor.position
-        and other.severity <= JUMP * max(judge.largest, judge.floor)
+        and other.severity <= JUMP * max(so_far.largest, so_far.floor)
         and (tensor.max_absolute_error or 0) <= 4 * JUMP * (other.max_absolute_error or 0)
         for other in near
     )
 
 
-def find_jump(tensors: Sequence[ComparedTensor], limit: float, *, is_ordered: bool) -> Verdict:
+def find_jump(tensors: Sequence[ComparedTensor], limit: float, *, is_ordered: bool) -> Jumps:
     """`tensors` are those of one step. A lone operator has no past, so only `limit` judges its distance."""
-    verdict = Verdict()
-    judge = _Judge(limit, has_history=is_ordered and tensors[0].position != tensors[-1].position)
+    found = Jumps()
+    so_far = _ErrorSoFar(limit, has_history=is_ordered and tensors[0].position != tensors[-1].position)
     excused: set[int] = set()
     for at, tensor in enumerate(tensors):
         if tensor.one_sided and id(tensor) not in excused:
-            verdict.excused += (harmless := _harmless_infinities(tensors, at))
+            found.excused += (harmless := _harmless_infinities(tensors, at))
             excused.update(map(id, harmless))
-        if id(tensor) in excused or (reason := judge.reason(tensor)) is None:
+        if id(tensor) in excused or (reason := so_far.reason(tensor)) is None:
             continue
-        if tensor.from_statistics and tensor.role == "input" and _outputs_agree(tensors[at:][:64], judge):
+        if tensor.from_statistics and tensor.role == "input" and _outputs_agree(tensors[at:][:64], so_far):
             continue
-        if _is_noise(tensor, tensors[max(at - 4, 0) : at + 5], judge):
-            verdict.noise.append(tensor)
+        if _is_noise(tensor, tensors[max(at - 4, 0) : at + 5], so_far):
+            found.noise.append(tensor)
             continue
         if is_ordered and tensor.severity <= limit and _is_drift(tensor, tensors[at + 1 :]):
-            judge.note(tensor)
+            so_far.note(tensor)
             continue
-        verdict.jump = Jump(tensor, reason, JUMP * max(judge.largest, judge.floor))
+        found.jump = Jump(tensor, reason, JUMP * max(so_far.largest, so_far.floor))
         break
-    return verdict
+    return found

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from gedump import _core
-from gedump.comparison.results import ComparedTensor, Moments
 from gedump.comparison.tensor_pairs import Pair
+from gedump.comparison.tensors import ComparedTensor, Moments
 from gedump.errors import FormatError
 from gedump.records.statistics import finite
 from gedump.records.tensor import Payload, Stats, scan_tensors
@@ -66,13 +66,13 @@ def measure(pairs: Sequence[Pair], all_metrics: bool) -> Iterator[Measured | Rea
 
 
 def _located(pair: Pair, count: int, distance: float | None, max_error: float | None) -> ComparedTensor:
-    own, run = pair.own.execution, pair.own.run
+    own, record = pair.own.execution, pair.own.record
     return ComparedTensor(
         op_name=own.op_name,
-        op_type=sys.intern(run.op_type) or None,
+        op_type=sys.intern(record.op_type) or None,
         host=own.host,
-        device=run.where.device,
-        step=run.where.step,
+        device=record.where.device,
+        step=record.where.step,
         position=own.position,
         execution=own.number,
         role=pair.mine.role,

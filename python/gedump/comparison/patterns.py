@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from gedump.comparison.tensor_pairs import Pair
 from gedump.records.dtypes import dtype_named
-from gedump.values.spots import MAX_VALUES, Spots, spots_of, values_of
+from gedump.records.facts import Fact
+from gedump.values.spots import MAX_VALUES, Places, spots_of, values_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,7 +26,7 @@ def _arrays(pair: Pair, limit: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
     return mine, golden.reshape(mine.shape)
 
 
-def describe_error(pair: Pair) -> tuple[str | None, Spots | None]:
+def describe_error(pair: Pair) -> tuple[Fact | None, Places | None]:
     if not (arrays := _arrays(pair, MAX_VALUES // 2)):
         return None, None
     import numpy as np
@@ -47,7 +48,7 @@ def describe_error(pair: Pair) -> tuple[str | None, Spots | None]:
         return _pattern(x, y, marks), spots_of(marks, mine, golden) if marks.any() else None
 
 
-def _pattern(x: NDArray[Any], y: NDArray[Any], marks: NDArray[Any]) -> str | None:
+def _pattern(x: NDArray[Any], y: NDArray[Any], marks: NDArray[Any]) -> Fact | None:
     import numpy as np
 
     def explains(guess: Any) -> bool:
@@ -56,16 +57,16 @@ def _pattern(x: NDArray[Any], y: NDArray[Any], marks: NDArray[Any]) -> str | Non
     if x.size < 4 or not marks.any():
         return None
     if not x[marks].any():
-        return "mine has zeros there, as if that part was skipped"
+        return Fact("compare.skipped_part")
     factor, offset = np.vdot(x, y) / np.vdot(y, y), (x - y).mean()
     if explains(factor * y):
-        return f"mine is golden times {factor:.4g}"
+        return Fact("compare.factor", factor=factor)
     if explains(y + offset):
-        return f"mine is golden plus {offset:.4g}"
+        return Fact("compare.offset", offset=offset)
     if y.ndim > 1 and explains(y.swapaxes(-1, -2).reshape(y.shape)):
-        return "mine is golden with the last two axes transposed"
+        return Fact("compare.transposed")
     if np.linalg.norm(np.sort(x, None) - np.sort(y, None)) < 0.01 * np.linalg.norm(x - y):
-        return "mine has the values of golden in another order"
+        return Fact("compare.permuted")
     return None
 
 

@@ -7,12 +7,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from gedump.job.job import Job
+from gedump.job.parts import most_starts
 from gedump.job.steps import Step
-from gedump.records.base import Problem
+from gedump.job.store import Store
+from gedump.records.facts import Fact
 from gedump.records.where import natural_key
 from gedump.storage.file import Folder
-from gedump.wording import listed
 
 _Device: TypeAlias = tuple[str, int | None]
 """A host and a device on it."""
@@ -20,20 +20,20 @@ _Device: TypeAlias = tuple[str, int | None]
 
 class Side(NamedTuple):
     root: str
-    job: Job
+    store: Store
 
     def host_of(self, step: Step) -> str:
         """The folders between the side's root and CANN's tree."""
         top = Folder.at(self.root).location
         if not os.path.isdir(self.root):
             # The folder that an archive unpacks into.
-            top = os.path.commonpath([item.folder.location for item in self.job._steps])
+            top = os.path.commonpath([item.folder.location for item in self.store.steps])
         return step.where.root.removeprefix(f"{top}/") if step.where.root.startswith(f"{top}/") else ""
 
     @property
     def is_leaf(self) -> bool:
         """Whether it is one file, or one folder of files."""
-        return all(step.folder.path in (self.root, os.path.dirname(self.root)) for step in self.job._steps)
+        return all(step.folder.path in (self.root, os.path.dirname(self.root)) for step in self.store.steps)
 
 
 @dataclass
@@ -62,40 +62,30 @@ def match_steps(mine: Side, golden: Side) -> list[Match]:
     return matches
 
 
-def surplus_runs(mine: Side, golden: Side) -> list[Problem]:
-    runs = _most_runs(mine, golden), _most_runs(golden, mine)
-    if runs[0] == runs[1]:
-        return []
-    message = f"holds {max(runs)} runs, and the earliest were compared; name the folder of one run"
-    return [Problem(mine.root if runs[0] > runs[1] else golden.root, message)]
+def surplus_runs(mine: Side, golden: Side) -> list[Fact]:
+    own, others = (
+        most_starts(side.store.steps, {step.where.model for step in other.store.steps})
+        for side, other in ((mine, golden), (golden, mine))
+    )
+    root = mine.root if own > others else golden.root
+    return [] if own == others else [Fact("compare.surplus_runs", file=root, count=max(own, others))]
 
 
-def contents(side: Side) -> str:
-    """Such as "devices 0-7, step 5", for someone who wonders why nothing paired."""
-    wheres = [step.where for step in side.job._steps]
-    devices = {where.device for where in wheres if where.device is not None}
-    steps = {where.step for where in wheres if where.step is not None}
-    found = [listed(noun, numbers) for noun, numbers in (("device", devices), ("step", steps)) if numbers]
-    return ", ".join([*found, f"operators such as {side.job._steps[0][0].op_name}"])
-
-
-def _most_runs(side: Side, other: Side) -> int:
-    """Runs into one dump path differ in their top folder, and maybe in a model name that pairs nothing."""
-    other_models = {step.where.model for step in other.job._steps}
-    runs = defaultdict(set)
-    for step in side.job._steps:
-        where = step.where
-        model = where.model if where.model in other_models else None
-        top = step.folder.location.removeprefix(where.root).lstrip("/").partition("/")[0]
-        runs[where.root, where.device, model, where.step].add(top)
-    return max(map(len, runs.values()))
+def contents(side: Side) -> list[Fact]:
+    """For someone who wonders why nothing paired."""
+    wheres, facts = [step.where for step in side.store.steps], []
+    if devices := {where.device for where in wheres if where.device is not None}:
+        facts.append(Fact("compare.devices", numbers=devices))
+    if steps := {where.step for where in wheres if where.step is not None}:
+        facts.append(Fact("compare.steps", numbers=steps))
+    return [*facts, Fact("compare.operators", example=side.store.steps[0][0].op_name)]
 
 
 def _by_device(side: Side) -> dict[_Device, list[Step]]:
-    hosts = {step.where.root: step for step in side.job._steps}
+    hosts = {step.where.root: step for step in side.store.steps}
     names = {root: side.host_of(step) for root, step in hosts.items()}
     devices = defaultdict(list)
-    for step in side.job._steps:
+    for step in side.store.steps:
         devices[names[step.where.root], step.where.device].append(step)
     return dict(sorted(devices.items(), key=lambda item: (natural_key(item[0][0]), item[0][1] or 0)))
 

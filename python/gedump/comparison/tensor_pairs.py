@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import math
 import re
 import sys
@@ -13,13 +12,14 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from gedump.comparison.operator_pairs import aligned
-from gedump.comparison.results import ComparedTensor, Operand, Unmatched, UnmatchedKind
 from gedump.comparison.step_pairs import Match
+from gedump.comparison.tensors import ComparedTensor, Operand, Skipped, Unmatched, UnmatchedKind
 from gedump.formats.cann.slices import whole_tensors
 from gedump.formats.names import escape
-from gedump.job.steps import Step
-from gedump.records.base import Execution, Problem
+from gedump.job.steps import Step, in_order
+from gedump.records.base import Execution
 from gedump.records.dtypes import dtype_named
+from gedump.records.facts import Fact
 from gedump.records.tensor import Tensor
 
 # The compiler puts these around the name of an operator that it splits.
@@ -64,13 +64,13 @@ class Placed:
     def fetch(self) -> Fetched:
         if self.kept:
             return Fetched(self, *self.kept)
-        run = self.step[self.row]
-        return Fetched(self, run, whole_tensors(run)[0])
+        record = self.step[self.row]
+        return Fetched(self, record, whole_tensors(record)[0])
 
 
 class Fetched(NamedTuple):
     execution: Placed
-    run: Execution
+    record: Execution
     tensors: list[Tensor]
 
     def with_role(self, role: str) -> dict[int, Tensor]:
@@ -79,28 +79,28 @@ class Fetched(NamedTuple):
     def operand(self, tensor: Tensor | None) -> Operand:
         name = self.execution.op_name
         if tensor is None:
-            return Operand(op_name=name, file=self.run.file.path)
+            return Operand(op_name=name, file=self.record.file.path)
         return Operand(
             op_name=name,
             file=tensor.path,
             dtype=sys.intern(tensor.dtype),
             format=sys.intern(tensor.format),
             shape=list(tensor.shape),
-            address=tensor.address if self.run.source == "tensors" else None,
+            address=tensor.address if self.record.source == "tensors" else None,
         )
 
-    def unmatched(self, kind: UnmatchedKind, reason: str, tensor: Tensor | None) -> Unmatched:
-        own, where = self.execution, self.run.where
+    def unmatched(self, kind: UnmatchedKind, tensor: Tensor | None) -> Unmatched:
+        own, where = self.execution, self.record.where
         return Unmatched(
+            reason="",
             op_name=own.op_name,
-            op_type=self.run.op_type or None,
+            op_type=self.record.op_type or None,
             host=own.host,
             device=where.device,
             step=where.step,
             position=own.position,
             execution=own.number,
             kind=kind,
-            reason=reason,
             role=tensor.role if tensor else None,
             index=tensor.index if tensor else None,
         )
@@ -116,10 +116,10 @@ class Pair(NamedTuple):
     def has_values(self) -> bool:
         return "statistics" not in (self.mine.state, self.golden.state)
 
-    def unmatched(self, kind: UnmatchedKind, reason: str) -> Unmatched:
-        found = self.own.unmatched(kind, reason, self.mine)
+    def skipped(self, kind: UnmatchedKind, reason: Fact) -> Skipped:
+        found = self.own.unmatched(kind, self.mine)
         found.mine, found.golden = self.own.operand(self.mine), self.other.operand(self.golden)
-        return found
+        return Skipped(found, reason)
 
 
 @lru_cache(maxsize=1024)
@@ -131,7 +131,7 @@ def _with_slot(slots: frozenset[_Slot], role: str, index: int) -> frozenset[_Slo
 class _Sequence:
     """One side's executions in order, with what can be said of them without their tensors."""
 
-    def __init__(self, steps: list[Step], host: str, problems: list[Problem]) -> None:
+    def __init__(self, steps: list[Step], host: str, problems: list[Fact]) -> None:
         self.executions: list[Placed] = []
         self.roles: set[str] = set()
         self.fused: list[tuple[Placed, Tensor]] = []
@@ -139,21 +139,21 @@ class _Sequence:
         self.writers: dict[str, list[tuple[Placed, int]]] = defaultdict(list)
         """By the name of a tensor in the model's graph."""
         self.models = {step.where.model for step in steps}
-        for position, (step, row, run) in enumerate(
-            heapq.merge(*map(_rows, steps), key=lambda item: item[2].at.micros)
-        ):
-            tensors, problem = whole_tensors(run)
+        for position, (step, row, record) in enumerate(in_order(steps)):
+            tensors, problem = whole_tensors(record)
             if problem:
-                problems.append(Problem(run.file.path, problem))
+                problems.append(Fact("files.message", file=record.file.path, message=problem))
             self.executions.append(
-                Placed(step, row, host, run.op_name, position, tensor_count=len(tensors), alias=run.alias)
+                Placed(
+                    step, row, host, record.op_name, position, tensor_count=len(tensors), alias=record.alias
+                )
             )
             shapes = (tensor.model_shape for tensor in tensors if tensor.role == "output")
             self.executions[-1].signature = hash(tuple(shapes))
-            for index, name in enumerate(run.output_names):
+            for index, name in enumerate(record.output_names):
                 self.writers[name].append((self.executions[-1], index))
             if position < _KEPT:
-                self.executions[-1].kept = run, tensors
+                self.executions[-1].kept = record, tensors
             self.roles.update(tensor.role for tensor in tensors)
             self.fused += [(self.executions[-1], tensor) for tensor in tensors if tensor.original_op]
 
@@ -162,14 +162,10 @@ class _Sequence:
         return originals.union(execution.alias or execution.op_name for execution in self.executions)
 
 
-def _rows(step: Step) -> Iterator[tuple[Step, int, Execution]]:
-    return ((step, row, run) for row, run in enumerate(step))
-
-
 class Pairing:
     """With `any_name`, each side has one operator, and the two pair."""
 
-    def __init__(self, match: Match, problems: list[Problem], *, any_name: bool) -> None:
+    def __init__(self, match: Match, problems: list[Fact], *, any_name: bool) -> None:
         self.mine, self.golden = (
             _Sequence(match.mine, match.hosts[0], problems),
             _Sequence(match.golden, match.hosts[1], problems),
@@ -229,31 +225,31 @@ class Pairing:
         return pairs
 
     def _output_pair(self, own: Fetched, output: Tensor, twin: Fetched | None) -> Pair | None:
-        names = own.run.output_names
+        names = own.record.output_names
         if output.index < len(names) and self.golden.writers:
             if writers := self.golden.writers.get(names[output.index], [])[own.execution.number :]:
-                other = twin if twin and writers[0][0] is twin.execution else writers[0][0].fetch()
-                tensor = other.with_role("output").get(writers[0][1])
-                return Pair(own, output, other, tensor) if tensor else None
-            if twin and twin.run.op_type != own.run.op_type:
+                return _pair(own, output, _fetched(writers[0][0], twin), writers[0][1])
+            if twin and twin.record.op_type != own.record.op_type:
                 return None
         if not output.original_op and not self._by_original:
-            tensor = twin.with_role("output").get(output.index) if twin else None
-            return Pair(own, output, twin, tensor) if twin and tensor else None
+            return _pair(own, output, twin, output.index)
+        # The same kernel has the same outputs, even if only one side says what they stand for.
+        is_same_kernel = twin and (self._any_name or "" != own.record.op_type == twin.record.op_type)
+        return self._by_source(own, output, twin) or _pair(
+            own, output, twin if is_same_kernel else None, output.index
+        )
+
+    def _by_source(self, own: Fetched, output: Tensor, twin: Fetched | None) -> Pair | None:
+        """With the tensor that stands for the same output of the model's own graph."""
         source = self._source(own.execution, output)
         candidates = list(self._by_original.get(source, ()))
         if named := self._by_name.get(source[:2]):
             candidates.append((named, source[2]))
         candidates.sort(key=lambda item: (twin is None or item[0] is not twin.execution, item[0].position))
         for execution, index in candidates:
-            other = twin if twin and execution is twin.execution else execution.fetch()
-            tensor = other.with_role("output").get(index)
-            if tensor and self._source(execution, tensor) == source:
-                return Pair(own, output, other, tensor)
-        # The same kernel has the same outputs, even if only one side says what they stand for.
-        if twin and (self._any_name or (own.run.op_type and own.run.op_type == twin.run.op_type)):
-            tensor = twin.with_role("output").get(output.index)
-            return Pair(own, output, twin, tensor) if tensor else None
+            pair = _pair(own, output, _fetched(execution, twin), index)
+            if pair and self._source(execution, pair.golden) == source:
+                return pair
         return None
 
     def pair_at(self, tensor: ComparedTensor) -> Pair:
@@ -262,27 +258,34 @@ class Pairing:
             pair for pair in pairs if (pair.mine.role, pair.mine.index) == (tensor.role, tensor.index)
         )
 
-    def leftovers(self) -> list[Unmatched]:
+    def leftovers(self) -> list[Skipped]:
         """Call it after `pairs_of` for all of mine."""
         return [*_leftovers(self.mine, self.golden, "mine"), *_leftovers(self.golden, self.mine, "golden")]
+
+
+def _fetched(execution: Placed, twin: Fetched | None) -> Fetched:
+    return twin if twin and execution is twin.execution else execution.fetch()
+
+
+def _pair(own: Fetched, output: Tensor, other: Fetched | None, index: int) -> Pair | None:
+    tensor = other.with_role("output").get(index) if other else None
+    return Pair(own, output, other, tensor) if other and tensor else None
 
 
 def _may_be_fused(own: Fetched, other: Fetched) -> bool:
     """The compiler's own types only add to the model's, as in MatMulV2 and Conv2D."""
     if not any(tensor.original_op for tensor in (*own.tensors, *other.tensors)):
         return False
-    shorter, longer = sorted((own.run.op_type, other.run.op_type), key=len)
+    shorter, longer = sorted((own.record.op_type, other.record.op_type), key=len)
     return not longer.startswith(shorter) or len(own.with_role("input")) != len(other.with_role("input"))
 
 
-def _leftovers(
-    sequence: _Sequence, others: _Sequence, side: Literal["mine", "golden"]
-) -> Iterator[Unmatched]:
+def _leftovers(sequence: _Sequence, others: _Sequence, side: Literal["mine", "golden"]) -> Iterator[Skipped]:
     keys = {other.key for other in others.executions}
     for execution in sequence.executions:
         if 0 < execution.tensor_count == len(execution.paired):
             continue
-        own, reason = execution.fetch(), f"only in {side}"
+        own, reason = execution.fetch(), Fact("compare.only_in", side=side, execution=None)
         spare: list[Tensor | None] = [None]
         if execution.paired:
             # A side that was dumped without inputs, or without outputs, lacks them for every operator.
@@ -293,28 +296,30 @@ def _leftovers(
                 and tensor.role in others.roles
                 and tensor.size
             ]
+        elif execution.key in keys and execution.number:
+            reason = Fact("compare.only_in", side=side, execution=execution.number)
         elif execution.key in keys:
-            reason = (
-                f"execution {execution.number} is {reason}" if execution.number else "no tensor in common"
-            )
+            reason = Fact("compare.no_common_tensor")
         for tensor in spare:
-            found = own.unmatched("only_mine" if side == "mine" else "only_golden", reason, tensor)
+            found = own.unmatched("only_mine" if side == "mine" else "only_golden", tensor)
             setattr(found, side, own.operand(tensor))
-            yield found
+            yield Skipped(found, reason)
 
 
-def why_not_comparable(pair: Pair) -> Unmatched | None:
+def why_not_comparable(pair: Pair) -> Skipped | None:
     """As far as the headers show."""
     for side, tensor in (("mine", pair.mine), ("golden", pair.golden)):
         if tensor.state != "statistics" and (absence := tensor.absence()):
-            return pair.unmatched("no_data", f"in {side}, {absence}")
+            return pair.skipped("no_data", Fact("compare.no_data", side=side, reason=absence))
     if not pair.has_values and len({math.prod(item.model_shape) for item in (pair.mine, pair.golden)}) > 1:
         if pair.mine.format == pair.golden.format:
-            return pair.unmatched("shape", f"shape {list(pair.mine.shape)} against {list(pair.golden.shape)}")
-        return pair.unmatched("no_data", "the statistics of one side may cover padding")
+            return pair.skipped(
+                "shape", Fact("compare.shapes", mine=list(pair.mine.shape), golden=list(pair.golden.shape))
+            )
+        return pair.skipped("no_data", Fact("compare.may_cover_padding"))
     dtypes = dtype_named(pair.mine.dtype), dtype_named(pair.golden.dtype)
     if unknown := next((dtype for dtype in dtypes if not dtype.bits), None):
-        return pair.unmatched("dtype", f"the encoding of {unknown.name} is not known")
+        return pair.skipped("dtype", Fact("compare.unknown_encoding", dtype=unknown.name))
     if len({(dtype.is_float, dtype.is_complex) for dtype in dtypes}) > 1:
-        return pair.unmatched("dtype", f"{dtypes[0].name} against {dtypes[1].name}")
+        return pair.skipped("dtype", Fact("compare.dtypes", mine=dtypes[0].name, golden=dtypes[1].name))
     return None

@@ -1,1 +1,1 @@
-"""Functions of a job, one for each kind of failure, and the conclusion that joins them."""
+"""A function from a run to findings for each kind of failure, and the rule that ranks the findings."""

@@ -10,10 +10,12 @@ A wait has a set of waiters and a set of awaited, so a group of n ranks costs n 
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
+
+from gedump.records.facts import Fact
 
 Node = TypeVar("Node", bound=Hashable)
 
@@ -23,7 +25,7 @@ class Wait(Generic[Node]):
     waiters: list[Node]
     awaited: list[Node]
     """Empty if the evidence shows the wait, and not for whom."""
-    place: str = ""
+    place: Fact | None = None
     """What they wait in."""
 
 
@@ -34,8 +36,6 @@ class Blame(Generic[Node]):
     """They are waited for, but may be waiting themselves."""
     cycles: list[list[Node]] = field(default_factory=list)
     """Each waits only for itself."""
-    chain: list[Wait[Node]] = field(default_factory=list)
-    """The waits that lead to the culprits, the nearest first."""
 
 
 class WaitGraph(Generic[Node]):
@@ -45,13 +45,16 @@ class WaitGraph(Generic[Node]):
         self._waits_for: dict[Node, list[Wait[Node]]] = defaultdict(list)
         self._faulted: dict[Node, None] = {}
 
-    def add_wait(self, waiters: Iterable[Node], awaited: Iterable[Node], place: str = "") -> None:
+    def add_wait(
+        self, waiters: Iterable[Node], awaited: Iterable[Node], place: Fact | None = None
+    ) -> Wait[Node]:
         wait = Wait(list(waiters), list(awaited), place)
         self.waits.append(wait)
         for node in wait.waiters:
             self._waits_of[node].append(wait)
         for node in wait.awaited:
             self._waits_for[node].append(wait)
+        return wait
 
     def add_fault(self, node: Node) -> None:
         """It failed or froze by itself, so whatever it waits for does not matter."""
@@ -59,9 +62,6 @@ class WaitGraph(Generic[Node]):
 
     def is_waiting(self, node: Node) -> bool:
         return node in self._waits_of and node not in self._faulted
-
-    def is_awaited(self, node: Node) -> bool:
-        return node in self._waits_for
 
     def blame(self) -> Blame[Node]:
         ends = [node for node in self._waits_for if node not in self._waits_of and node not in self._faulted]
@@ -71,9 +71,10 @@ class WaitGraph(Generic[Node]):
             for node in self._waits_for
             if self.is_waiting(node) and not any(wait.awaited for wait in self._waits_of[node])
         ]
-        return Blame(culprits, unexplained, self._closed_cycles(), self.chain_to(culprits))
+        return Blame(culprits, unexplained, self._closed_cycles())
 
     def chain_to(self, nodes: Iterable[Node]) -> list[Wait[Node]]:
+        """The waits that lead to them, the nearest first."""
         chain: dict[Wait[Node], None] = {}
         queue = deque(nodes)
         seen = set(queue)
@@ -90,6 +91,11 @@ class WaitGraph(Generic[Node]):
             return iter(item.awaited)
         return iter(self._waits_of[item] if self.is_waiting(item) else ())
 
+    def _predecessors(self, item: Node | Wait[Node]) -> Iterable[Node | Wait[Node]]:
+        if isinstance(item, Wait):
+            return filter(self.is_waiting, item.waiters)
+        return self._waits_for.get(item, [])
+
     def _closed_cycles(self) -> list[list[Node]]:
         """The strongly connected parts that nothing leads out of, by Kosaraju's two passes."""
         cycles = []
@@ -100,12 +106,7 @@ class WaitGraph(Generic[Node]):
             part = [start]
             assigned.add(start)
             for item in part:
-                before = (
-                    [node for node in item.waiters if self.is_waiting(node)]
-                    if isinstance(item, Wait)
-                    else self._waits_for.get(item, [])
-                )
-                new = [other for other in before if other not in assigned]
+                new = [other for other in self._predecessors(item) if other not in assigned]
                 assigned.update(new)
                 part += new
             inside = set(part)
@@ -130,3 +131,24 @@ class WaitGraph(Generic[Node]):
                 stack.pop()
                 finished += [] if item is None else [item]
         return finished
+
+
+def minority(choices: Mapping[Node, Hashable]) -> list[Node]:
+    """Those who did not make the most usual choice. In a tie nobody is wrong."""
+    (usual, votes), *others = Counter(choices.values()).most_common(2)
+    if others and others[0][1] == votes:
+        return []
+    return [node for node, choice in choices.items() if choice != usual]
+
+
+def may_be_unread(absent: Collection[int | None], unread: Collection[int | None]) -> bool:
+    """An absent rank is no culprit if its file may be one that could not be read.
+
+    `unread` has the ranks of such files, and `None` for one whose rank is not known.
+    """
+    return None in unread or not set(absent).isdisjoint(unread)
+
+
+def enough_files(present: int, size: int) -> bool:
+    """If most ranks left no file, their files were more likely not copied."""
+    return 2 * present >= size

@@ -17,6 +17,7 @@ from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.formats.readers import BY_NAME, READERS
 from gedump.job.copies import copies_among
 from gedump.records.base import Unread
+from gedump.records.facts import Fact
 from gedump.records.where import Moment
 from gedump.storage import compression
 from gedump.storage.archives import OUTSIDE_LINK, is_archive, is_foreign_archive, unpack
@@ -24,7 +25,6 @@ from gedump.storage.batch import Head, ReadError, read_heads
 from gedump.storage.file import File, Folder, Obstacle
 from gedump.storage.spool import STANDARD_INPUT, read_standard_input
 from gedump.storage.walk import enclosing_file, walk
-from gedump.wording import counted
 
 MAX_NESTING = 4
 # What downloads are called until they are whole. rsync hides the file and adds six letters.
@@ -51,7 +51,7 @@ class Listing:
     unread: list[Unread] = field(default_factory=list)
     ignored: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By folder and ending."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Fact] = field(default_factory=list)
 
     def ignore(self, file: File) -> None:
         self.ignored[file.folder.path, ending_of(file)] += 1
@@ -263,8 +263,7 @@ def _leave_out_generic_files(listing: Listing) -> None:
     for file in left_out:
         listing.ignore(file)
     if left_out:
-        count = counted(len(left_out), "array file")
-        listing.notes.append(f"{count} left out, such as {left_out[0].path}; name them to have them read")
+        listing.notes.append(Fact("files.arrays_left_out", count=len(left_out), example=left_out[0].path))
 
 
 def _leave_out_copies(listing: Listing) -> None:
@@ -279,5 +278,5 @@ def _leave_out_copies(listing: Listing) -> None:
         for group in listing.groups:
             group.files = [file for file in group.files if file not in copies]
         copy = min(copies, key=lambda file: file.path)
-        example = f"{copy.path} is the same as {copies[copy].path}"
-        listing.notes.append(f"{counted(len(copies), 'file')} left out as copies: {example}")
+        original = copies[copy].path
+        listing.notes.append(Fact("files.copies", count=len(copies), copy=copy.path, original=original))

@@ -1,4 +1,4 @@
-"""`gedump.load`: list the files, then have each reader turn its own into records."""
+"""Lists the files, then has each reader turn its own into records."""
 
 from __future__ import annotations
 
@@ -9,20 +9,17 @@ from typing import Any, NamedTuple
 from gedump.errors import ArgumentError
 from gedump.formats.arrays.array_file import loose_array
 from gedump.formats.arrays.raw import parse_dtype, parse_shape
-from gedump.formats.rank_table import read_rank_table
 from gedump.formats.reader import Claim, Request
 from gedump.formats.readers import BY_NAME, READERS
-from gedump.job.job import Job
-from gedump.job.listing import ClaimedFiles, Listing, ending_of, list_files
-from gedump.job.selection import Globs, Numbers, Selection
-from gedump.records.base import Problem, Record, Unread
+from gedump.job.listing import ClaimedFiles, ending_of, list_files
+from gedump.job.selection import Selection
+from gedump.job.store import Store
+from gedump.records.base import Record, Unread
 from gedump.records.dtypes import BY_NUMPY_NAME
+from gedump.records.facts import Fact
 from gedump.records.tensor import Layout, Tensor
 from gedump.storage.batch import Progress, batches
 from gedump.storage.file import File, Folder
-from gedump.storage.walk import Paths, as_list
-from gedump.storage.writing import AnyPath
-from gedump.wording import counted
 
 Shape = str | tuple[int, ...] | list[int] | None
 IN_MEMORY = "<memory>"
@@ -43,23 +40,6 @@ class BatchResult(NamedTuple):
     """Files that only looked like dumps."""
 
 
-def load(
-    paths: Paths,
-    *,
-    op: Globs = None,
-    ignore: Globs = None,
-    step: Numbers = None,
-    rank: Numbers = None,
-    dtype: object = None,
-    shape: Shape = None,
-    rank_table: AnyPath | None = None,
-    progress: Progress | None = None,
-) -> Job:
-    """Reads the files under one path or several, for browsing. Unreadable files become `problems`."""
-    request = make_request(dtype, shape)
-    return load_job(paths, request, Selection(op, ignore, step, rank), rank_table, progress=progress)
-
-
 def make_request(
     dtype: object, shape: Shape, *, statistics: bool = True, operators_only: bool = False
 ) -> Request:
@@ -68,32 +48,13 @@ def make_request(
     return Request(statistics, operators_only, parse_dtype(dtype), parse_shape(shape))
 
 
-def load_job(
-    paths: Paths,
-    request: Request,
-    selection: Selection,
-    rank_table: AnyPath | None = None,
-    *,
-    scheduler: str | None = None,
-    progress: Progress | None = None,
-) -> Job:
-    job = Job(request, selection, read_rank_table(rank_table) if rank_table else None)
-    if not (roots := as_list(paths)):
-        raise ArgumentError("no paths were given")
-    try:
-        if scheduler is None:
-            _read_here(job, list_files(roots, request), progress)
-        else:
-            from gedump.job.cluster.dispatch import read_on_cluster
-
-            read_on_cluster(job, scheduler, roots, progress)
-        job._finish()
-    except BaseException:
-        job.close()
-        raise
-    if not job.files and not job.problems:
-        job.problems = [Problem(root, nothing_found(job._ignored, request)) for root in roots]
-    return job
+def read_here(store: Store, roots: list[str], progress: Progress | None) -> None:
+    listing = list_files(roots, store.request)
+    store.add(listing.unread)
+    store.notes += listing.notes
+    store.ignored += listing.endings()
+    for batch in with_progress(batches_of(listing.groups), progress):
+        add_result(store, read_batch(batch, store.request))
 
 
 def batches_of(groups: Sequence[ClaimedFiles]) -> list[Batch]:
@@ -112,14 +73,6 @@ def with_progress(work: list[Batch], progress: Progress | None) -> Iterator[Batc
             progress(done, total)
 
 
-def _read_here(job: Job, listing: Listing, progress: Progress | None) -> None:
-    job._add(listing.unread)
-    job.notes += listing.notes
-    job._ignored += listing.endings()
-    for batch in with_progress(batches_of(listing.groups), progress):
-        add_result(job, read_batch(batch, job._request))
-
-
 def read_batch(batch: Batch, request: Request) -> BatchResult:
     records = list(BY_NAME[batch.reader].read(batch.files, request))
     foreign: set[File] = set()
@@ -134,27 +87,30 @@ def read_batch(batch: Batch, request: Request) -> BatchResult:
     return BatchResult(records, dumps, list(foreign))
 
 
-def add_result(job: Job, result: BatchResult) -> None:
-    job._add(result.records)
-    job.files += result.dumps
-    job._ignored.update(map(ending_of, result.foreign))
+def add_result(store: Store, result: BatchResult) -> None:
+    store.add(result.records)
+    store.files += result.dumps
+    store.ignored.update(map(ending_of, result.foreign))
 
 
-def nothing_found(ignored: Mapping[str, int], request: Request) -> str:
-    """Says what the paths hold, and what would have been read."""
+def nothing_found(root: str, ignored: Mapping[str, int], request: Request) -> Fact:
+    """What the path holds, and what would have been read."""
     commonest = sorted(ignored, key=lambda ending: -ignored[ending])[:4]
-    endings = ", ".join(f"{ignored[ending]:,} {ending or 'without an ending'}" for ending in commonest)
-    held = f"among {counted(sum(ignored.values()), 'file')} ({endings})" if ignored else "and no other files"
-    wanted = ("operators",) if request.operators_only else ("operators", "ranks", "logs", "collectives")
-    kinds = "; ".join(reader.name for reader in READERS if reader.holds in wanted)
-    return f"no dumps found {held}. This command reads: {kinds}; .bin files with --dtype; archives of these"
+    endings = [Fact("files.ending", count=ignored[ending], ending=ending) for ending in commonest]
+    held = Fact("files.among", count=sum(ignored.values()), endings=endings) if ignored else None
+    readers = [reader for reader in READERS if reader.holds != "nothing"]
+    if request.operators_only:
+        readers = [reader for reader in readers if reader.holds == "operators"]
+    return Fact(
+        "files.nothing_found", file=root, held=held, kinds="; ".join(reader.name for reader in readers)
+    )
 
 
-def job_of_arrays(arrays: Mapping[str, Any], request: Request, selection: Selection) -> Job:
+def store_of_arrays(arrays: Mapping[str, Any], request: Request, selection: Selection) -> Store:
     """Arrays in memory take the way of an archive's members."""
     import numpy as np
 
-    job, spool, folder = Job(request, selection), request.spool, Folder("", "/")
+    store, spool, folder = Store(request, selection), request.spool, Folder("", "/")
     for name, given in arrays.items():
         array = np.asarray(given)
         if array.dtype.name not in BY_NUMPY_NAME:
@@ -166,6 +122,6 @@ def job_of_arrays(arrays: Mapping[str, Any], request: Request, selection: Select
         if dtype.bits < 8:
             raise ArgumentError(f"{name} is {array.dtype}; convert it to a type of whole bytes")
         tensor = Tensor(dtype=dtype.name, layout=layout, size=array.nbytes)
-        job._add([loose_array(File(folder, IN_MEMORY, IN_MEMORY, spool.since(start)), str(name), tensor)])
-    job._finish()
-    return job
+        store.add([loose_array(File(folder, IN_MEMORY, IN_MEMORY, spool.since(start)), str(name), tensor)])
+    store.finish()
+    return store

@@ -1,52 +1,182 @@
-"""Tells apart the runs of a program that one tree holds."""
+"""Splits a store into runs. A run is one start of one job.
+
+Each kind of evidence shows in its own way where one run ends and the next begins (`attempts`, `parts`).
+One rule then joins the kinds: the latest part of each goes with the latest of the others, unless no clock
+could be that far off.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TypeVar
 
-from gedump.job.ranks import HostDevice, device_of
-from gedump.records.where import CLOCK_SKEW_SECONDS, SAME_RUN_SECONDS, Moment, Where
+from gedump.job import clocks
+from gedump.job.attempts import Attempt, find_attempts
+from gedump.job.parts import (
+    CallDump,
+    Mc2Dump,
+    Part,
+    by_time,
+    call_parts,
+    grouped,
+    mc2_parts,
+    operator_parts,
+    part_of,
+)
+from gedump.job.processes import find_processes
+from gedump.job.ranks import RankSource, take_ranks_from_logs
+from gedump.job.store import Store
+from gedump.job.tasks import FailedTasks
+from gedump.records.base import KernelInfo, Overflow, TaskFault, Unread
+from gedump.records.collectives import CallTrace, PythonStack
+from gedump.records.logs import LogStream
+from gedump.records.mc2 import RankState
+from gedump.records.where import Moment
 
-Process = tuple[HostDevice, str | None]
-"""A device, and the folder that is named after its start."""
+_SHARED = (Unread, KernelInfo, PythonStack)
+"""They do not show their run, so every run has them."""
+_SPLIT_IN_THEIR_OWN_WAY = (LogStream, TaskFault, RankState, CallTrace, Overflow)
+_TIMEOUT_SECONDS = 2 * clocks.SAME_RUN_SECONDS
+"""A hang shows only after a timeout, which may itself take up to an hour."""
+_T = TypeVar("_T")
 
 
-@dataclass
-class _Run:
-    latest_start: float
-    starts: dict[str, float] = field(default_factory=dict)
-    """For each host."""
-    seats: set[HostDevice] = field(default_factory=set)
+@dataclass(eq=False)
+class Run:
+    store: Store
+    parts: list[Part] = field(default_factory=list)
+    age: int = 0
+    """0 for the latest run. Runs whose order nothing shows have the same age."""
 
-    def admits(self, seat: HostDevice, start: float) -> bool:
-        if seat.root in self.starts:
-            return seat not in self.seats and self.starts[seat.root] - start <= SAME_RUN_SECONDS
-        return self.latest_start - start <= CLOCK_SKEW_SECONDS
+    def of(self, kind: type[_T]) -> list[_T]:
+        """Its records of one type, or its `Step`s, `Attempt`, `CallDump`s or `Mc2Dump`s."""
+        if issubclass(kind, _SHARED):
+            return list(self.store.of(kind))
+        return [item for part in self.parts for item in part.contents if isinstance(item, kind)]
+
+    @property
+    def processes(self) -> int:
+        """Those whose logs or recorded collectives it has."""
+        counts = [len(attempt.processes) for attempt in self.of(Attempt)]
+        return max(counts + [len(dump.traces) for dump in self.of(CallDump)], default=0)
+
+    @property
+    def mc2_states(self) -> list[RankState]:
+        return [state for dump in self.of(Mc2Dump) for state in dump.states]
+
+    @property
+    def end(self) -> Moment:
+        return clocks.latest(part.end for part in self.parts)
 
 
-def process_of(where: Where) -> Process:
-    return device_of(where), where.run
+def split_into_runs(store: Store) -> list[Run]:
+    """The latest first."""
+    processes = find_processes(store.of(LogStream))
+    runs = [Run(store, [_log_part(attempt)]) for attempt in find_attempts(processes)]
+    source: RankSource = "rank_table" if store.table else "assumed"
+    if not store.table and take_ranks_from_logs([*store.of(RankState), *store.of(TaskFault)], processes):
+        source = "logs"
+    faults, tasks = store.of(TaskFault), FailedTasks(store.of(TaskFault))
+    bursts = _join_by_task(by_time(faults), runs, lambda run: _named_in_logs(run, tasks))
+    _join_all(mc2_parts(store.of(RankState), faults, store.of(Unread), source), runs, store)
+    bursts = _join_by_task(bursts, runs, lambda run: tasks.written_with(run.mc2_states))
+    _join_all([*(part_of(TaskFault, burst) for burst in bursts), *_other_parts(store)], runs, store)
+    for later, run in pairwise(runs):
+        run.age = later.age + _is_known_to_precede(run, later)
+    return runs
 
 
-def ages_of_runs(events: Iterable[tuple[Where, Moment]]) -> dict[Process, int]:
-    """For each process, how many runs came after its own.
+def _log_part(attempt: Attempt) -> Part:
+    processes = attempt.processes
+    roles = {event.role for process in processes for event in process.events}
+    end = clocks.latest(process.end for process in processes)
+    hosts = {process.where.host for process in processes}
+    return Part(
+        Attempt,
+        [attempt],
+        end,
+        hosts,
+        not roles.isdisjoint(("fault", "secondary", "wait", "exception", "exit")),
+    )
 
-    Each process has its own start time, and each host its own clock. So a device's latest process
-    goes with the other devices' latest, unless no clock could be that far off.
-    """
-    starts: dict[Process, float] = {}
-    for where, at in events:
-        start = (Moment.of_stamp(where.run, "local") if where.run else at).seconds
-        starts[process_of(where)] = min(start, starts.get(process_of(where), start))
-    runs: list[_Run] = []
-    ages = {}
-    for process, start in sorted(starts.items(), key=lambda item: -item[1]):
-        seat = process[0]
-        age = next((age for age, run in enumerate(runs) if run.admits(seat, start)), len(runs))
-        if age == len(runs):
-            runs.append(_Run(start))
-        runs[age].starts.setdefault(seat.root, start)
-        runs[age].seats.add(seat)
-        ages[process] = age
-    return ages
+
+def _other_parts(store: Store) -> Iterator[Part]:
+    yield from call_parts(store.of(CallTrace), store.selection)
+    yield from operator_parts([*store.steps, *store.of(Overflow)])
+    for kind, records in store.records.items():
+        if kind not in _SHARED + _SPLIT_IN_THEIR_OWN_WAY:
+            yield from (part_of(kind, burst) for burst in by_time(records))
+
+
+def _named_in_logs(run: Run, tasks: FailedTasks) -> Iterator[TaskFault]:
+    for process in (process for attempt in run.of(Attempt) for process in attempt.processes):
+        yield from filter(None, (tasks.named_in(event.fields, process, event.at) for event in process.events))
+
+
+def _join_by_task(
+    bursts: list[list[TaskFault]], runs: list[Run], named_by: Callable[[Run], Iterable[TaskFault]]
+) -> list[list[TaskFault]]:
+    """An exception dump joins the run that names its task, and so do the dumps near it. Returns the rest."""
+    run_of = {fault.file: run for run in reversed(runs if bursts else []) for fault in named_by(run)}
+    rest = []
+    for burst in bursts:
+        if not (named := [fault for fault in burst if fault.file in run_of]):
+            rest.append(burst)
+            continue
+        for fault in (fault for fault in burst if fault.file not in run_of):
+            run_of[fault.file] = run_of[
+                min(named, key=lambda other: clocks.distance(other.at, fault.at)).file
+            ]
+        for own in grouped(burst, lambda fault: run_of[fault.file]):
+            run_of[own[0].file].parts.append(part_of(TaskFault, own))
+    return rest
+
+
+def _join_all(parts: Iterable[Part], runs: list[Run], store: Store) -> None:
+    for of_one_kind in grouped(parts, lambda part: part.kind):
+        at = -1
+        for part in of_one_kind:
+            at = _join(part, runs, at + 1, store)
+
+
+def _join(part: Part, runs: list[Run], first: int, store: Store) -> int:
+    """Adds a part to one of the runs from `first` on, or to a new run. Returns that run's index."""
+    fitting = [at for at in range(first, len(runs)) if _may_join(part, runs[at])]
+    if fitting:
+        at = min(fitting, key=lambda at: _misfit(part, runs[at]))
+    else:
+        earlier = (at for at in range(first, len(runs)) if clocks.is_before(runs[at].end, part.end))
+        runs.insert(at := next(earlier, len(runs)), Run(store))
+    runs[at].parts.append(part)
+    return at
+
+
+def _is_one_clock(part: Part, other: Part) -> bool:
+    return part.end.clock == other.end.clock and not part.hosts.isdisjoint(other.hosts)
+
+
+def _may_join(part: Part, run: Run) -> bool:
+    def is_near(other: Part) -> bool:
+        slack = _TIMEOUT_SECONDS if _is_one_clock(part, other) else clocks.CLOCK_SKEW_SECONDS
+        return clocks.distance(part.end, other.end) <= slack
+
+    return all(other.kind != part.kind and is_near(other) for other in run.parts)
+
+
+def _misfit(part: Part, run: Run) -> tuple[bool, float]:
+    """The dumps of a failure belong to a run that failed, and then to the nearest on the same clock."""
+    has_errors = any(other.shows_errors for other in run.parts)
+    gaps = (clocks.distance(part.end, other.end) for other in run.parts if _is_one_clock(part, other))
+    return has_errors != part.shows_errors, min(gaps, default=_TIMEOUT_SECONDS)
+
+
+def _is_known_to_precede(run: Run, later: Run) -> bool:
+    """By their clocks, or by the order of one file."""
+    return bool(clocks.distance(run.end, later.end)) or not _log_files(run).isdisjoint(_log_files(later))
+
+
+def _log_files(run: Run) -> set[str]:
+    processes = (process for attempt in run.of(Attempt) for process in attempt.processes)
+    return {stream.file.path for process in processes for stream in process.streams}

@@ -56,7 +56,6 @@ class Selection:
         self._wanted, self._ignored = _matcher(self._given["op"]), _matcher(self._given["ignore"])
         self._steps, self._ranks = _ranges("step", self._given["step"]), _ranges("rank", self._given["rank"])
         self.filters_operators = bool(self._wanted or self._ignored)
-        self.filters_ranks = bool(self._ranks)
 
     def __bool__(self) -> bool:
         return any(self._given.values())
@@ -75,3 +74,6 @@ class Selection:
 
     def has_rank(self, rank: int | None) -> bool:
         return not self._ranks or (rank is not None and any(rank in span for span in self._ranks))
+
+    def has_any_rank(self, ranks: Iterable[int | None]) -> bool:
+        return not self._ranks or any(map(self.has_rank, ranks))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import tempfile
 import weakref
 from array import array
@@ -13,7 +14,8 @@ import msgspec
 from msgspec.structs import astuple, fields, replace
 
 from gedump.formats.cann.slices import missing_slices
-from gedump.records.base import Execution, JoinedExecution, Part, Problem
+from gedump.records.base import Execution, JoinedExecution, Part
+from gedump.records.facts import Fact
 from gedump.records.where import Moment, Where, natural_key
 from gedump.storage.file import File, Folder
 
@@ -72,7 +74,8 @@ class Step:
     def __init__(self, first: Execution, store: ExecutionStore) -> None:
         self.folder: Folder = first.file.folder
         self.where = first.where
-        self.start = Moment()
+        self.at = Moment()
+        """That of its first execution."""
         self.is_checked = self.is_clean = self.is_loose = True
         self._store = store
         self._files: list[File] = []
@@ -100,7 +103,7 @@ class Step:
         self.is_clean &= execution.is_clean
         self.is_loose &= execution.source == "loose array"
 
-    def finish(self) -> list[Problem]:
+    def finish(self) -> list[Fact]:
         """Puts the files in order and joins the parts. Returns what is missing of them."""
         rows = list(range(len(self._files)))
         if self.is_loose:
@@ -108,10 +111,10 @@ class Step:
         else:
             rows.sort(key=self._tasks.__getitem__)
             rows.sort(key=self._times.__getitem__)
-        self.start = Moment(min(filter(None, self._times), default=0))
+        self.at = Moment(min(filter(None, self._times), default=0))
         self._join_parts(self._without_calls_that_have_kernels(self._without_slices_of_whole_arrays(rows)))
         return [
-            Problem(self._files[first].path, missing)
+            Fact("files.message", file=self._files[first].path, message=missing)
             for first, members in self._rows_of.items()
             if (missing := missing_slices([self._parts[row] for row in members]))
         ]
@@ -168,3 +171,12 @@ class Step:
 
     def __iter__(self) -> Iterator[Execution]:
         return map(self.__getitem__, range(len(self)))
+
+
+def in_order(steps: list[Step]) -> Iterator[tuple[Step, int, Execution]]:
+    """The executions of one device's steps by time, each with its step and its position there."""
+
+    def rows(step: Step) -> Iterator[tuple[Step, int, Execution]]:
+        return ((step, position, execution) for position, execution in enumerate(step))
+
+    return heapq.merge(*map(rows, steps), key=lambda row: row[2].at.micros)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from gedump.records.facts import Fact
 from gedump.records.tensor import Stats, Tensor, bind
 from gedump.records.where import Moment, Where
 from gedump.storage.batch import ReadErrorKind
@@ -27,9 +28,9 @@ class Record(msgspec.Struct, gc=False):
     where: Where
     at: Moment
 
-    def summary(self) -> str:
+    def summary(self) -> Fact:
         """What `gedump ls` says of it."""
-        return type(self).__name__
+        return Fact("files.record", kind=type(self).__name__)
 
 
 class Unread(Record):
@@ -39,6 +40,10 @@ class Unread(Record):
     """Empty if the message of another record covers it."""
     may_hold: Evidence
     kind: ReadErrorKind = "corrupt"
+
+    @property
+    def problem(self) -> Fact:
+        return Fact("files.message", file=self.file.path, message=self.message)
 
 
 class Part(msgspec.Struct, frozen=True, gc=False):
@@ -82,6 +87,10 @@ class Execution(Record):
     alias: str = ""
     """The name under which two runs pair, if `op_name` holds a count that one extra call would shift."""
 
+    @property
+    def is_gradient(self) -> bool:
+        return self.alias.endswith(("/backward", "/parameters_grad"))
+
     def tensors(self) -> list[Tensor]:
         """The inputs and outputs, as the files state them."""
         tensors = [tensor for tensor in _decode_tensors(self.packed) if tensor.role in ("input", "output")]
@@ -106,8 +115,8 @@ class Overflow(Record):
     file_ids: tuple[int | None, int | None]
     """The task and stream in the file's name."""
 
-    def summary(self) -> str:
-        return f"overflow record: {'; '.join(self.causes)}"
+    def summary(self) -> Fact:
+        return Fact("files.overflow", causes="; ".join(self.causes))
 
 
 class KernelArgument(msgspec.Struct, gc=False):
@@ -129,8 +138,8 @@ class TaskFault(Record):
     arguments: list[KernelArgument]
     message: str
 
-    def summary(self) -> str:
-        return f"exception in {self.op_name or 'a kernel'}, with {len(self.arguments)} arguments"
+    def summary(self) -> Fact:
+        return Fact("files.exception", operator=self.op_name, arguments=len(self.arguments))
 
 
 class KernelInfo(Record):
@@ -143,5 +152,5 @@ class KernelInfo(Record):
     workspaces: int
     tiling_size: int | None
 
-    def summary(self) -> str:
-        return f"description of the kernel {self.name}"
+    def summary(self) -> Fact:
+        return Fact("files.kernel", kernel=self.name)

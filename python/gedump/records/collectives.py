@@ -7,7 +7,8 @@ from typing import Literal
 import msgspec
 
 from gedump.records.base import Record
-from gedump.wording import counted
+from gedump.records.facts import Fact
+from gedump.records.where import Moment
 
 
 class Call(msgspec.Struct, kw_only=True, gc=False):
@@ -25,7 +26,7 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     """The size and the dtype, if all members must agree on them."""
     site: str = ""
     """The user's line of code."""
-    micros: int = 0
+    at: Moment = Moment()
 
 
 class GroupConfig(msgspec.Struct, frozen=True, gc=False):
@@ -53,9 +54,9 @@ class CallTrace(Record, kw_only=True):
     has_batches: bool = False
     """Whether batches of sends and receives are counted among the collectives."""
 
-    def summary(self) -> str:
+    def summary(self) -> Fact:
         still_open = sum(call.state in ("queued", "started") for call in self.calls)
-        return f"collectives of rank {self.where.rank}: {counted(self.total, 'call')}, {still_open} open"
+        return Fact("files.calls", rank=self.where.rank, calls=self.total, open=still_open)
 
 
 class PythonStack(Record):
@@ -63,5 +64,5 @@ class PythonStack(Record):
 
     site: str
 
-    def summary(self) -> str:
-        return f"Python stack of rank {self.where.rank}: {self.site}"
+    def summary(self) -> Fact:
+        return Fact("files.stack", rank=self.where.rank, site=self.site)

@@ -7,9 +7,11 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from gedump.records.base import Record
-from gedump.records.where import Moment
+from gedump.records.facts import Fact
+from gedump.records.where import Moment, Process
 from gedump.storage.file import File
-from gedump.wording import counted
+
+_MAX_DIGITS = 20
 
 Role: TypeAlias = Literal[
     "fault",
@@ -38,6 +40,15 @@ Role: TypeAlias = Literal[
 """See `formats/logs/signatures.ini`. A wrapper says that a call failed, and not why."""
 
 
+class Fields(dict[str, str]):
+    """What the named groups of signatures have captured."""
+
+    def number(self, name: str) -> int | None:
+        """`None` if the field is absent or no number. A log may hold digits of any length."""
+        text = self.get(name, "")
+        return int(text) if text.isascii() and text.isdigit() and len(text) <= _MAX_DIGITS else None
+
+
 class LogEvent(msgspec.Struct, gc=False, kw_only=True):
     """One signature's match in one line, and its repeats."""
 
@@ -52,7 +63,7 @@ class LogEvent(msgspec.Struct, gc=False, kw_only=True):
     cause: str = ""
     weight: int = 0
     lasts: int | None = None
-    fields: dict[str, str] = {}
+    fields: Fields = msgspec.field(default_factory=Fields)
     progress_after: int = 0
     """The lines of progress that follow its last repeat in the file."""
     lines_after: int = 0
@@ -73,9 +84,7 @@ class LogStream(Record, kw_only=True):
     events: list[LogEvent]
     dropped: int
 
-    def summary(self) -> str:
-        writer = (
-            f"process {self.pid}" if self.pid else "the job" if self.rank is None else f"rank {self.rank}"
-        )
+    def summary(self) -> Fact:
+        writer = Process(pid=self.pid) if self.pid else Process(rank=self.rank)
         errors = {event.line for event in self.events if event.role not in ("identity", "begin", "detail")}
-        return f"log of {writer}: {counted(len(errors), 'error line')}"
+        return Fact("files.log", writer=writer, errors=len(errors))

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from gedump.records.base import Record
+from gedump.records.facts import Fact
 
 NOT_STARTED = "NOT_STARTED"
 
@@ -25,7 +26,7 @@ class StageState(msgspec.Struct, kw_only=True):
     """The stage that holds the rank back."""
     cores: list[int] = []
     """The cores that are stuck there, if the file singles them out."""
-    reason: str = ""
+    reason: Fact | None = None
     waits_for: list[int] | None = None
     """`None` if the file does not show it."""
     serial_cores: int = 0
@@ -120,9 +121,7 @@ class RankState(Record, kw_only=True):
     window_state: WindowState | None = None
     is_from_workspace: bool = False
 
-    def summary(self) -> str:
+    def summary(self) -> Fact:
         stage = self.progress.stage_name if self.progress else self.window and self.window.stage
-        rank = "" if self.rank is None else f"rank {self.rank} "
-        return (
-            f"{self.operator or 'MC2'}: {rank}in {stage or 'an unknown stage'} of execution {self.execution}"
-        )
+        place = Fact("mc2.in_stage", stage=stage, execution=self.execution)
+        return Fact("files.rank_state", operator=self.operator or "MC2", rank=self.rank, place=place)

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta, timezone
-from itertools import takewhile
 from typing import Literal
 
 import msgspec
-
-SAME_RUN_SECONDS = 3600
-"""On one clock, what is further apart belongs to another run."""
-CLOCK_SKEW_SECONDS = 27 * 3600
-"""The clocks of two hosts may differ by this much, since time zones span 26 hours."""
 
 YEARLESS = 1972
 """The year of a log's times if it states none. It is a leap year, and long before any NPU."""
@@ -83,30 +74,23 @@ class Where(msgspec.Struct, frozen=True, gc=False):
         return [*reversed(self.root.split("/")), *self.aliases]
 
 
-def host_names(roots: Iterable[str]) -> dict[str, str]:
-    """Names each root by its last folder. Where several end alike, by the folders that tell them apart."""
-    namesakes = defaultdict(list)
-    for root in set(roots):
-        namesakes[posixpath.basename(root)].append(root.split("/")[::-1])
-    names = {}
-    for paths in namesakes.values():
-        depth = next(n for n in range(1, 4096) if len({tuple(path[:n]) for path in paths}) == len(paths))
-        # If all hosts keep their files in "dumps", that word says nothing.
-        shared = len(shared_start(paths)) if len(namesakes) == 1 and len(paths) > 1 else 0
-        for path in paths:
-            names["/".join(path[::-1])] = "/".join(path[shared:depth][::-1])
-    return names
+class Process(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """A process of the job, with whatever tells it from the others. It may have left no file."""
 
-
-def shared_start(paths: Sequence[Sequence[str]]) -> list[str]:
-    return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))]
+    rank: int | None = None
+    """The global one."""
+    host: str | None = None
+    device: int | None = None
+    pid: int | None = None
+    server: str = ""
+    """Its host's address."""
+    label: str = ""
+    """What its launcher calls it."""
+    group: str = ""
+    group_rank: int | None = None
+    """Its rank in `group`, if nothing else is known of it."""
 
 
 def natural_key(text: str) -> list[str | int]:
     """Sorts host2 before host10."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]{1,18})", text))]
-
-
-def seconds_of(iso: str) -> float:
-    """The inverse of `Moment.iso`, with local time read as if it were UTC."""
-    return datetime.fromisoformat(iso).replace(tzinfo=timezone.utc).timestamp()

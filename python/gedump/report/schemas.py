@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
-from gedump.comparison.results import Comparison
-from gedump.diagnosis.findings import Findings
-from gedump.inspection.file import Unreadable, View
-from gedump.inspection.overview import Overview
+from gedump.report.comparison.results import Comparison
+from gedump.report.results import Findings
+from gedump.report.show.overview import Overview
+from gedump.report.show.views import Unreadable, View
+from gedump.report.wording import sources
 
 _OUTPUTS: dict[str, Any] = {
     "analyze": Findings,
@@ -25,5 +26,7 @@ def output_schema(command: str) -> dict[str, Any]:
     for definition in schema["$defs"].values():
         if "properties" in definition:
             definition["required"] = list(definition["properties"])
+    if failure := schema["$defs"].get("Failure"):
+        failure["properties"]["source"] = {"enum": sources()}
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, "title": f"gedump {command} --json", **schema}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from gedump.records.base import Problem
-from gedump.wording import abridged, counted
+from gedump.report.wording import abridged, counted
 
 Rows: TypeAlias = list[tuple[str, list[str]]]
 """Labels and their lines. A label without lines is left out."""

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, TypeAlias
 
-from gedump.diagnosis.findings import Findings, Incident, Rank
-from gedump.diagnosis.headlines import incident_headline
-from gedump.diagnosis.pipeline import details_of
 from gedump.records.collectives import CallTrace
 from gedump.records.mc2 import NOT_STARTED, StageState
+from gedump.report.analysis.incidents import incident_headline
+from gedump.report.results import Findings, Incident, Rank
 from gedump.report.terminal import printable
 
 _Event: TypeAlias = dict[str, Any]
@@ -26,7 +25,7 @@ _OPEN_ENDED = {"end": "not recorded; the length shown means nothing"}
 def trace_json(findings: Findings) -> str:
     """What `gedump analyze --trace` writes: Chrome trace events, which Perfetto opens."""
     incidents = findings.incidents
-    progress_of = {state.file.path: state.progress for state in details_of(findings).states}
+    progress_of = {state.file.path: state.progress for state in findings.extras.states}
     members = [(incident, rank) for incident in incidents for rank in incident.ranks if rank.file]
     # One rank at a time, so that a large job's events are never all objects at once.
     processes = (
@@ -35,8 +34,8 @@ def trace_json(findings: Findings) -> str:
         )
         for pid, (incident, rank) in enumerate(members, 1)
     )
-    traces = details_of(findings).traces
-    start = min((call.micros for trace in traces for call in trace.calls if call.micros), default=0)
+    traces = findings.extras.traces
+    start = min((call.at.micros for trace in traces for call in trace.calls if call.at.micros), default=0)
     recorded = (
         json.dumps(list(_calls(pid, trace, findings, start)), separators=(",", ":"))
         for pid, trace in enumerate(sorted(traces, key=lambda trace: trace.where.rank or 0), len(members) + 1)
@@ -100,7 +99,7 @@ def _calls(pid: int, trace: CallTrace, findings: Findings, start: int) -> Iterat
             "name": f"{call.op or 'call'} {call.number} ({call.state})",
             "pid": pid,
             "tid": tids[call.group],
-            "ts": max(call.micros - start, 0),
+            "ts": max(call.at.micros - start, 0),
             "args": {"code": printable(call.site), "data": printable(call.payload)},
         }
 

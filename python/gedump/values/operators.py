@@ -32,10 +32,12 @@ class Kind(Enum):
     """They replace some values."""
     ELEMENTWISE = """add adds sub rsub mul muls neg abs pow square sqrt iadd isub imul radd rmul addcmul gelu
         fastgelu newgeluactivation geluactivation silu swish leakyrelu softplus biasadd"""
-    DIVIDING = "div realdiv truediv rtruediv itruediv rsqrt log log2 log1p"
-    """They make exact infinities of zero."""
-    SATURATING = "tanh sigmoid erf exp relu relu6 reciprocal atan sign hardsigmoid"
-    """An infinity that they absorb gives the same result as the true value."""
+    DIVIDING = "div realdiv truediv rtruediv itruediv reciprocal inv rsqrt log log2 log1p"
+    """They make exact infinities of zero, and zero of an infinity."""
+    SATURATING = "tanh sigmoid erf relu6 atan sign hardsigmoid"
+    """Every huge value of one sign gives the same result."""
+    RECTIFYING = "exp relu"
+    """Every hugely negative value gives zero."""
     CLAMPING = "clip clipbyvalue clamp clampmin clampmax hardtanh min minimum max maximum reducemax amax topk"
     SOFTMAX = "softmax safesoftmax logsoftmax scaledmaskedsoftmax"
     PRODUCT = """matmul batchmatmul fusedmatmul groupedmatmul mm bmm addmm gemm linear dense einsum conv
@@ -56,6 +58,10 @@ class Kind(Enum):
 _KINDS = {name: kind for kind in Kind for name in kind.value.split()}
 _DECORATION = re.compile(r"^(aclnn)?(inplace|npu|hcom|hccl)?|(v\d+)?(aicore|aicpu)?$")
 _DIMENSIONS = re.compile(r"[123]d$")
+_WORD = re.compile(r"Ai(?:Core|Cpu)|[Vv]\d+|\d+[Dd]?|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SUFFIX = re.compile(r"Ai(Core|Cpu)|[Vv]\d+|[123]?[Dd]")
+# A model's own norms and layers end in the usual word.
+_LAST_WORDS = dict.fromkeys(("norm", "layernorm", "rmsnorm"), Kind.NORMALIZING) | {"linear": Kind.PRODUCT}
 
 
 @lru_cache(maxsize=4096)
@@ -66,7 +72,16 @@ def kind_of(op_type: str) -> Kind:
     # CANN ends a variant's name with D, so Conv2D and ConcatV2D only look alike.
     variant = _DECORATION.sub("", name.removesuffix("d"))
     name, variant = _DIMENSIONS.sub("", name), _DIMENSIONS.sub("", variant)
-    # A model's own norms and layers end in the usual word.
-    endings = {"norm": Kind.NORMALIZING, "linear": Kind.PRODUCT}
-    by_ending = next((kind for ending, kind in endings.items() if name.endswith(ending)), Kind.UNKNOWN)
-    return _KINDS.get(name) or _KINDS.get(variant) or by_ending
+    return _KINDS.get(name) or _KINDS.get(variant) or _LAST_WORDS.get(_last_word(op_type), Kind.UNKNOWN)
+
+
+def _last_word(op_type: str) -> str:
+    """Of a name such as LlamaRMSNorm or add_rms_norm. ResizeBilinear does not end in the word "linear"."""
+    words = [word for word in _WORD.findall(op_type.rpartition(".")[2]) if not _SUFFIX.fullmatch(word)]
+    return words[-1].lower() if words else ""
+
+
+def is_collective(op_type: str, op_name: str) -> bool:
+    """A graph may give a collective a general type, and say what it is in the name."""
+    own_name = op_name.rpartition("/")[2].rstrip("0123456789_")
+    return op_type.startswith(("Hcom", "Hccl")) or Kind.COMMUNICATING in map(kind_of, (op_type, own_name))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from gedump.errors import GedumpError
 from gedump.records.dtypes import dtype_named
+from gedump.records.facts import Fact
 from gedump.records.tensor import FLOAT16_MAX, Tensor
-from gedump.wording import listed
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -28,11 +28,10 @@ class Example(msgspec.Struct):
     golden: str | None = None
 
 
-class Spots(msgspec.Struct):
-    summary: str
+class Places(NamedTuple):
+    summary: list[Fact]
     examples: list[Example]
     map: list[str]
-    """The tensor as rows by channels, shrunk. A cell is "#" if it holds any of the values, and else "."."""
 
 
 def values_of(tensor: Tensor, limit: int = MAX_VALUES) -> NDArray[Any] | None:
@@ -49,7 +48,7 @@ def values_of(tensor: Tensor, limit: int = MAX_VALUES) -> NDArray[Any] | None:
         return None
 
 
-def bad_spots(tensor: Tensor) -> Spots | None:
+def bad_spots(tensor: Tensor) -> Places | None:
     if (stored := values_of(tensor)) is None:
         return None
     import numpy as np
@@ -61,7 +60,7 @@ def bad_spots(tensor: Tensor) -> Spots | None:
     return next((spots_of(marks, values) for marks in kinds if marks.any()), None)
 
 
-def spots_of(marks: NDArray[Any], values: NDArray[Any], golden: NDArray[Any] | None = None) -> Spots:
+def spots_of(marks: NDArray[Any], values: NDArray[Any], golden: NDArray[Any] | None = None) -> Places:
     import numpy as np
 
     def text(array: NDArray[Any], at: int) -> str:
@@ -79,28 +78,32 @@ def spots_of(marks: NDArray[Any], values: NDArray[Any], golden: NDArray[Any] | N
     for axis, cells in enumerate((_MAP_ROWS, _MAP_COLUMNS)):
         starts = np.unique(np.arange(cells) * flat.shape[axis] // cells)
         flat = np.logical_or.reduceat(flat, starts, axis)
-    return Spots(_summary(marks), examples, ["".join(".#"[int(cell)] for cell in row) for row in flat])
+    return Places(_summary(marks), examples, ["".join(".#"[int(cell)] for cell in row) for row in flat])
 
 
-def _summary(marks: NDArray[Any]) -> str:
+def _summary(marks: NDArray[Any]) -> list[Fact]:
     import numpy as np
 
     count = int(marks.sum())
     if count == marks.size:
-        return "all values"
+        return [Fact("nan.all_values")]
+    axes = range(marks.ndim)
+    hits = [
+        np.flatnonzero(marks.any(tuple(other for other in axes if other != axis))).tolist() for axis in axes
+    ]
+    narrow = [axis for axis in axes if len(hits[axis]) < marks.shape[axis]]
+    parts = [_positions(axis, marks.ndim, hits[axis]) for axis in narrow]
+    if count == marks.size - int(marks.argmax()) > 1:
+        parts.append(Fact("nan.last_values", count=count))
+    elif marks.ndim in (2, 3) and narrow == [marks.ndim - 1] and count == math.prod(map(len, hits)):
+        parts.append(Fact("nan.in_every_row"))
+    return parts or [Fact("nan.scattered", count=count, size=marks.size)]
+
+
+def _positions(axis: int, axes: int, numbers: list[int]) -> Fact:
+    if axes == 1:
+        return Fact("nan.positions", numbers=numbers)
     # With four axes, the last may be a width or a head's channel, so only the number is given.
-    names = [f"axis {axis} at position" for axis in range(marks.ndim)]
-    if marks.ndim in (2, 3):
-        names[-2:] = "row", "channel"
-    parts, box = [], 1
-    for axis, name in enumerate(names if marks.ndim > 1 else ["position"]):
-        hit = np.flatnonzero(marks.any(tuple(other for other in range(marks.ndim) if other != axis)))
-        box *= len(hit)
-        if len(hit) < marks.shape[axis]:
-            parts.append(listed(name, hit.tolist()))
-    first = int(marks.argmax())
-    if count == marks.size - first > 1:
-        parts.append(f"the last {count:,} values")
-    elif count == box and parts and marks.ndim in (2, 3) and len(parts) == 1 and "channel" in parts[0]:
-        parts.append("in every row")
-    return ", ".join(parts) or f"{count:,} of {marks.size:,} values, not in one row or channel"
+    if axes > 3 or axis < axes - 2:
+        return Fact("nan.axis", axis=axis, numbers=numbers)
+    return Fact("nan.channels", numbers=numbers) if axis == axes - 1 else Fact("nan.rows", numbers=numbers)

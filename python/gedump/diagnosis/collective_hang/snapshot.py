@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from gedump.formats.collectives.recorder import MAX_RANK
 from gedump.records.collectives import Call, CallTrace
-from gedump.records.where import CLOCK_SKEW_SECONDS
+from gedump.records.facts import Fact
 
 _WORLD = "default_pg"
 
 
 @dataclass(eq=False)
-class Group:
+class ProcessGroup:
     name: str
     description: str
     members: Sequence[int]
@@ -27,12 +27,15 @@ class Group:
     """Each rank's highest number. A rank with no call left in its buffer has none."""
     is_countable: bool = True
 
-    @property
-    def label(self) -> str:
+    def place(self, call: Call) -> Fact:
         name = self.name if len(self.name) <= 20 else f"{self.name[:8]}..."
-        name = name if name.startswith("group") else f"group {name}"
-        is_described = self.description not in ("", "undefined")
-        return f"{name} ({self.description})" if is_described else name
+        description = "" if self.description == "undefined" else self.description
+        group = Fact("flight_recorder.group", name=name, description=description)
+        if name.startswith("group"):
+            group = Fact("flight_recorder.named_group", name=name, description=description)
+        if call.is_p2p:
+            return Fact("flight_recorder.send_or_receive", op=call.op, group=group)
+        return Fact("flight_recorder.collective", op=call.op, number=call.number, group=group)
 
 
 @lru_cache(maxsize=256)
@@ -55,13 +58,13 @@ class Snapshot:
         listed = (rank for _, text in users for rank in _listed_ranks(text))
         stated = (trace.world_size or 0 for trace in traces.values())
         self.world_size = max(max([*traces, *listed]) + 1, *stated)
-        self.groups: list[Group] = []
-        self._group_of: dict[tuple[int, str], Group] = {}
+        self.groups: list[ProcessGroup] = []
+        self._group_of: dict[tuple[int, str], ProcessGroup] = {}
         for (name, text), ranks in users.items():
             description = traces[ranks[0]].groups[name].description
             is_world = text == "all" or description == _WORLD
             members = _listed_ranks(text) or (range(self.world_size) if is_world else sorted(ranks))
-            self.groups.append(Group(name, description, members))
+            self.groups.append(ProcessGroup(name, description, members))
             self._group_of.update({(rank, name): self.groups[-1] for rank in ranks})
         for rank, trace in traces.items():
             self._add_calls(rank, trace)
@@ -75,48 +78,16 @@ class Snapshot:
             elif trace.has_batches and call.op == "batch_isend_irecv" and len(group.members) > 2:
                 group.is_countable = False
 
-    def group(self, rank: int, name: str) -> Group:
+    def group(self, rank: int, name: str) -> ProcessGroup:
         return self._group_of[rank, name]
 
-    def has_issued(self, rank: int, group: Group, number: int) -> bool:
+    def has_issued(self, rank: int, group: ProcessGroup, number: int) -> bool:
         return group.issued.get(rank, -1) >= number
 
-    def is_forgotten(self, rank: int, group: Group) -> bool:
+    def is_forgotten(self, rank: int, group: ProcessGroup) -> bool:
         """Whether its buffer may have lost all its calls in this group."""
         return rank not in group.issued and (self.has_only_open or self.traces[rank].is_wrapped)
 
     @property
     def missing(self) -> list[int]:
         return [rank for rank in range(self.world_size) if rank not in self.traces]
-
-
-def split_into_dumps(traces: Iterable[CallTrace]) -> list[dict[int, CallTrace]]:
-    """Each has at most one file for a rank. Folders with different ranks are the hosts of one job."""
-    piles: dict[tuple[str, str, bool], list[dict[int, CallTrace]]] = defaultdict(list)
-    for trace in sorted(traces, key=lambda trace: (trace.source == "json", -trace.at.micros)):
-        rank = trace.where.rank or 0
-        layers = piles[trace.where.root, trace.series, trace.source == "status"]
-        if trace.source == "json" and layers and rank in layers[0] and layers[0][rank].source == "pickle":
-            continue
-        if not (layer := next((layer for layer in layers if rank not in layer), {})):
-            layers.append(layer)
-        layer[rank] = trace
-    dumps: list[dict[int, CallTrace]] = []
-    for layer in sorted((layer for layers in piles.values() for layer in layers), key=_newest, reverse=True):
-        if home := next((dump for dump in dumps if _belong_together(dump, layer)), None):
-            home.update(layer)
-        else:
-            dumps.append(layer)
-    return dumps
-
-
-def _newest(dump: dict[int, CallTrace]) -> int:
-    return max(trace.at.micros for trace in dump.values())
-
-
-def _belong_together(some: dict[int, CallTrace], others: dict[int, CallTrace]) -> bool:
-    one, other = next(iter(some.values())), next(iter(others.values()))
-    # The names may differ, since a prefix can hold the name of the host.
-    is_same_kind = (one.source == "status") == (other.source == "status")
-    is_near = not (one.at and other.at) or abs(one.at.seconds - other.at.seconds) <= CLOCK_SKEW_SECONDS
-    return is_same_kind and is_near and some.keys().isdisjoint(others)

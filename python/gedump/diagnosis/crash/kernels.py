@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from gedump.formats.logs.codes import CoreError, core_errors, numbers_in_masks
+from gedump.records.facts import Fact
 
 _COMMUNICATES = re.compile(
     r"aiv_|hccl|MoeDistribute|MegaMoe|all_?reduce|all_?to_?all|all_?gather|reduce_?scatter|DispatchFFN", re.I
@@ -70,10 +71,10 @@ def is_trap(fields: dict[str, str]) -> bool:
     return _chip(fields) == "A5" and _A5_TRAP in error_numbers(fields)
 
 
-def pc_offset(fields: dict[str, str]) -> str | None:
+def pc_offset(fields: dict[str, str]) -> Fact | None:
     """The program counter is only near the failing instruction. The failing unit's register has the rest."""
     if "pc_offset" in fields:
-        return fields["pc_offset"]
+        return Fact("logs.pc", offset=fields["pc_offset"])
     if "pc" not in fields:
         return None
     start, pc = (_integer(fields[name]) & _ADDRESS_BITS for name in ("pc_start", "pc"))
@@ -86,5 +87,5 @@ def pc_offset(fields: dict[str, str]) -> str | None:
         low, high = (_integer(fields[register]) >> bit & 0xFF for register, bit in sources)
         corrected = pc & ~0x3FFFC | high << 10 | low << 2
     if corrected is not None and corrected >= start:
-        return f"{corrected - start:#x}"
-    return f"about {pc - start:#x}" if pc >= start else None
+        return Fact("logs.pc", offset=hex(corrected - start))
+    return Fact("logs.pc_near", offset=hex(pc - start)) if pc >= start else None

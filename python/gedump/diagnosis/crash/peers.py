@@ -3,50 +3,50 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from gedump.diagnosis.crash.attempts import Attempt
-from gedump.diagnosis.crash.outcomes import Outcome
-from gedump.diagnosis.crash.processes import Process
+from msgspec.structs import replace
+
+from gedump.diagnosis.crash.error_log import ErrorLog
 from gedump.diagnosis.waits import WaitGraph
-from gedump.records.logs import LogEvent
+from gedump.job import clocks
+from gedump.job.attempts import Attempt
+from gedump.job.processes import ProcessLog
+from gedump.records.facts import Fact
+from gedump.records.logs import Fields, LogEvent
+from gedump.records.where import Process
 
-_NO_PEER = ("local", "4294967295")
-
-
-class Absent(NamedTuple):
-    """A rank that only others' lines name."""
-
-    rank: int | None = None
-    """The global one."""
-    description: str = ""
-    server: str = ""
-    device: int | None = None
+_NO_PEER = 4294967295
 
 
-Party: TypeAlias = Process | Absent
+Party: TypeAlias = ProcessLog | Process
+"""A `Process` is one that only others' lines name."""
 
 
-def collective_of(outcome: Outcome) -> str:
-    fields = outcome.fields
+def identity_of(party: Party) -> Process:
+    return party.identity if isinstance(party, ProcessLog) else party
+
+
+def collective_of(log: ErrorLog) -> str:
+    fields = log.fields
     name = fields.get("collective") or re.split(r"[_\d]", fields.get("tag", ""))[0]
     return name.removeprefix("Hcom") or fields.get("kernel", "")
 
 
 class Peers:
-    def __init__(self, attempt: Attempt, outcomes: Sequence[Outcome]) -> None:
+    def __init__(self, attempt: Attempt, logs: Sequence[ErrorLog]) -> None:
         self.attempt = attempt
-        self.waiters = [outcome for outcome in outcomes if outcome.wait and not outcome.fault]
+        self.waiters = [log for log in logs if log.wait and not log.fault]
         self._by_rank = {process.rank: process for process in attempt.processes if process.rank is not None}
         self._ranks_without_logs = sorted(set(range(attempt.world_size or 0)) - set(self._by_rank))
-        self._by_seat: dict[tuple[str, int | None], Process] = {}
+        self._by_device: dict[tuple[str, int | None], ProcessLog] = {}
         self._by_address = defaultdict(list)
         for process in attempt.processes:
             device = process.device if process.physical is None else process.physical
             if process.is_worker:
-                self._by_seat.setdefault((process.server or process.where.root, device), process)
+                self._by_device.setdefault((process.server or process.where.root, device), process)
             for address in process.addresses:
                 self._by_address[address].append(process)
         # With no sign of a communicator, and no rank that differs from its own, there may be just one.
@@ -55,20 +55,20 @@ class Peers:
             for item in self.waiters
         )
         self.names_peers = False
-        self.group_of = {outcome.process: self._group(outcome) for outcome in self.waiters}
+        self.group_of = {log.process: self._group(log) for log in self.waiters}
 
-    def _group(self, outcome: Outcome) -> str | None:
+    def _group(self, log: ErrorLog) -> str | None:
         """The communicator that it waits in."""
-        own, fields = outcome.process.groups, outcome.fields
+        own, fields = log.process.groups, log.fields
         text = fields.get("group") or fields.get("tag", "")
         # One name may be the beginning of another, and an algorithm's name may follow it.
         named = [group for group in own if re.search(re.escape(group.partition(" on ")[0]) + r"(?!\d)", text)]
         if named:
             return max(named, key=len)
         if "group_rank" in fields:
-            fitting = [group for group, (rank, _) in own.items() if rank == int(fields["group_rank"][:9])]
+            fitting = [group for group, (rank, _) in own.items() if rank == fields.number("group_rank")]
             return fitting[0] if len(fitting) == 1 else None
-        if outcome.wait and outcome.wait.signature.startswith("root-") and own:
+        if log.wait and log.wait.signature.startswith("root-") and own:
             return list(own)[-1]
         if len({size for _, size in own.values()}) == 1 or "rank" in fields:
             fitting = [
@@ -81,12 +81,12 @@ class Peers:
         if process := self.attempt.groups.get(group or "", {}).get(rank):
             return process
         if group in self.attempt.world_groups or self.assumes_one_group:
-            return self._by_rank.get(rank) or Absent(rank)
+            return self._by_rank.get(rank) or Process(rank=rank)
         if group and len(self._ranks_without_logs) == 1:
-            return Absent(self._ranks_without_logs[0])
-        return Absent(description=f"rank {rank} of {group or 'its group'}")
+            return Process(rank=self._ranks_without_logs[0])
+        return Process(group=group or "", group_rank=rank)
 
-    def addressed(self, fields: dict[str, str], near: Process) -> Party | None:
+    def addressed(self, fields: Fields, near: ProcessLog) -> Party | None:
         """The peer that a line names by its host and device, or by its device's address."""
         # The addresses inside a host repeat on every host.
         owners = self._by_address.get(fields.get("peer_ip", ""), [])
@@ -97,135 +97,82 @@ class Peers:
         )
         if len(owners) == 1:
             return owners[0]
-        if (device := fields.get("peer_device")) is None:
+        if (device := fields.number("peer_device")) is None:
             return None
         server = (fields.get("peer_server") or near.server or near.where.root).partition("%")[0]
-        number = int(device[:9])
-        return self._by_seat.get((server, number)) or Absent(
-            None, f"device {number} of {server}", server, number
-        )
+        return self._by_device.get((server, device)) or Process(host=server, server=server, device=device)
 
-    def noticed(self, event: LogEvent, witness: Process) -> Party | None:
+    def noticed(self, event: LogEvent, witness: ProcessLog) -> Party | None:
         """The rank that a heartbeat or a probe names, unless it is of no rank of this job."""
         peer = self.addressed(event.fields, witness)
-        if not isinstance(peer, Absent):
+        if not isinstance(peer, Process):
             return peer
         if self.attempt.world_size and len(self._by_rank) >= self.attempt.world_size:
             return None
         # A line about the link to it may have both its address and its rank.
-        for outcome in self.waiters:
-            for fields in (event.fields for event in outcome.events if "peer" in event.fields):
-                if (fields.get("peer_server"), fields.get("peer_device")) == (peer.server, str(peer.device)):
-                    return peer._replace(
-                        rank=self.member(self.group_of[outcome.process], int(fields["peer"][:9])).rank
-                    )
+        for log in self.waiters:
+            for fields in (event.fields for event in log.events):
+                address, rank = (
+                    (fields.get("peer_server"), fields.number("peer_device")),
+                    fields.number("peer"),
+                )
+                if rank is not None and address == (peer.server, peer.device):
+                    return replace(peer, rank=self.member(self.group_of[log.process], rank).rank)
         return peer
 
-    def _named_peers(self, outcome: Outcome) -> Iterator[Party]:
-        group, process = self.group_of[outcome.process], outcome.process
-        arrived = [
-            int(rank)
-            for event in outcome.events
-            for rank in re.findall(r"\[(\d{1,18})\]", event.fields.get("arrived", ""))
-        ]
+    def _named_peers(self, log: ErrorLog) -> Iterator[Party]:
+        group = self.group_of[log.process]
+        lists = (event.fields.get("arrived", "") for event in log.events)
+        arrived = {int(rank) for text in lists for rank in re.findall(r"\[(\d{1,18})\]", text)}
         if arrived and group:
-            yield from (
-                self.member(group, rank) for rank in set(range(self.attempt.sizes[group])) - set(arrived)
-            )
-        for event in (event for event in outcome.events if event.role == "wait"):
-            fields = event.fields
+            yield from (self.member(group, rank) for rank in set(range(self.attempt.sizes[group])) - arrived)
+        for fields in (event.fields for event in log.events if event.role == "wait"):
             yield from (
                 self.member(group, int(rank)) for rank in re.findall(r"\d{1,9}", fields.get("absentees", ""))
             )
-            peer = self.addressed(fields, process) if "peer_ip" in fields or "peer_device" in fields else None
-            if not isinstance(peer, Process) and fields.get("peer", "local") not in _NO_PEER:
-                ranked = self.member(group, int(fields["peer"][:9]))
-                peer = ranked if peer is None or ranked.rank is not None else peer
-            is_outside = int(fields.get("peer", "0").replace("local", "0")[:10]) >= self.attempt.sizes.get(
-                group or "", 1 << 32
-            )
-            if peer is not None and peer is not process and not is_outside:
+            peer = self._peer_in(fields, group, log.process)
+            if peer is not None and peer is not log.process:
                 yield peer
+
+    def _peer_in(self, fields: Fields, group: str | None, waiter: ProcessLog) -> Party | None:
+        """By its address if that is known, and else by its rank in the group."""
+        peer, rank = self.addressed(fields, waiter), fields.number("peer")
+        if rank is not None and rank >= self.attempt.sizes.get(group or "", _NO_PEER + 1):
+            return None
+        if isinstance(peer, ProcessLog) or rank is None or rank == _NO_PEER:
+            return peer
+        ranked = self.member(group, rank)
+        return ranked if peer is None or ranked.rank is not None else peer
 
     def graph(self) -> WaitGraph[Party]:
         graph: WaitGraph[Party] = WaitGraph()
-        by_peers: dict[tuple[object, ...], list[Outcome]] = defaultdict(list)
-        named = {outcome: tuple(dict.fromkeys(self._named_peers(outcome))) for outcome in self.waiters}
-        groups_with_names = {self.group_of[outcome.process] for outcome, peers in named.items() if peers}
+        by_peers: dict[tuple[object, ...], list[ErrorLog]] = defaultdict(list)
+        named = {log: tuple(dict.fromkeys(self._named_peers(log))) for log in self.waiters}
+        groups_with_names = {self.group_of[log.process] for log, peers in named.items() if peers}
         self.names_peers = bool(groups_with_names)
-        for outcome, peers in named.items():
-            by_peers[self.group_of[outcome.process], peers].append(outcome)
-        for outcomes in by_peers.values():
-            group, awaited = self.group_of[outcomes[0].process], named[outcomes[0]]
+        for log, peers in named.items():
+            by_peers[self.group_of[log.process], peers].append(log)
+        for logs in by_peers.values():
+            group, awaited = self.group_of[logs[0].process], named[logs[0]]
             if not awaited and group and group not in groups_with_names:
                 awaited = tuple(self.not_waiting_in(group))
-            place = " of ".join(filter(None, [collective_of(outcomes[0]), group]))
-            graph.add_wait([outcome.process for outcome in outcomes], awaited, place)
+            collective = collective_of(logs[0])
+            place = (
+                Fact("logs.collective", collective=collective, group=group)
+                if collective
+                else Fact("logs.group", group=group)
+            )
+            graph.add_wait([log.process for log in logs], awaited, place)
         return graph
 
     def not_waiting_in(self, group: str) -> list[Party]:
         members = (self.member(group, rank) for rank in range(self.attempt.sizes[group]))
         return [
-            member for member in members if isinstance(member, Absent) or self.group_of.get(member) != group
+            member for member in members if isinstance(member, Process) or self.group_of.get(member) != group
         ]
 
-    def odd_ones(self) -> tuple[str, list[Outcome], str] | None:
-        """Among those who wait in one group: the cause, the members that differ, and how they do."""
-        by_group = defaultdict(list)
-        for outcome in self.waiters:
-            by_group[self.group_of[outcome.process]].append(outcome)
-        for group, members in by_group.items():
-            is_whole = group is not None and len(members) == self.attempt.sizes[group]
-            if group and (found := _other_calls(members) or (_behind(members) if is_whole else None)):
-                return found
-        return None
 
-
-def _indexes(members: list[Outcome]) -> list[int | None]:
-    """Each one's count of calls in the group."""
-    names = ("index", "sequence", "task_index")
-    texts = (next((item.fields[name] for name in names if name in item.fields), None) for item in members)
-    return [None if text is None else int(text[:18]) for text in texts]
-
-
-def _are_pairs(members: list[Outcome]) -> bool:
-    return any(re.search("send|rec", collective_of(outcome), re.I) for outcome in members)
-
-
-def _behind(members: list[Outcome]) -> tuple[str, list[Outcome], str] | None:
-    indexes = _indexes(members)
-    if None in indexes or _are_pairs(members):
-        return None
-    lowest = min(index for index in indexes if index is not None)
-    behind = [outcome for outcome, index in zip(members, indexes, strict=True) if index == lowest]
-    if 2 * len(behind) >= len(members):
-        return None
-    return "hccl_timeout", behind, f"is still in call {lowest} of the group, and the others are further"
-
-
-def _other_calls(members: list[Outcome]) -> tuple[str, list[Outcome], str] | None:
-    if len(set(_indexes(members))) > 1 or _are_pairs(members):
-        return None
-    calls = [_call(outcome) for outcome in members]
-    (usual, votes), *rest = Counter(calls).most_common()
-    if not rest or not all(calls):
-        return None
-    odd = (
-        [outcome for outcome, call in zip(members, calls, strict=True) if call != usual]
-        if votes > rest[0][1]
-        else []
-    )
-    return "hccl_mismatch", odd, f"called {rest[0][0]} where the others called {usual}"
-
-
-def _call(outcome: Outcome) -> str:
-    """Ranks may give different counts to the V forms and to AlltoAll."""
-    name, fields = collective_of(outcome), outcome.fields
-    count = None if re.search("v$|all_?to", name, re.I) else fields.get("count")
-    return " ".join(filter(None, [name, count and f"of {count}", fields.get("dtype")])) if name else ""
-
-
-def notices(attempt: Attempt) -> list[tuple[Process, LogEvent]]:
+def notices(attempt: Attempt) -> list[tuple[ProcessLog, LogEvent]]:
     """What ranks passed round of each other, the earliest first."""
     found = [
         (process, event)
@@ -233,4 +180,4 @@ def notices(attempt: Attempt) -> list[tuple[Process, LogEvent]]:
         for event in process.events
         if event.role == "notice"
     ]
-    return sorted(found, key=lambda pair: pair[1].at.micros)
+    return sorted(found, key=lambda pair: clocks.order(pair[1].at))

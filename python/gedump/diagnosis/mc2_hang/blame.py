@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from gedump.diagnosis.waits import WaitGraph
+from gedump.diagnosis.waits import WaitGraph, enough_files
 
 Position: TypeAlias = tuple[int, int]
 """The launch, and the step in it."""
@@ -40,38 +40,38 @@ class Blamed:
     suspects: list[int] = field(default_factory=list)
 
 
-class Launch:
-    def __init__(self, stances: Mapping[int, WaitState], world_size: int) -> None:
-        self.stances = stances
-        self.absent = set(range(world_size)) - stances.keys()
+class RankWaits:
+    def __init__(self, states: Mapping[int, WaitState], world_size: int) -> None:
+        self.states = states
+        self.absent = set(range(world_size)) - states.keys()
         self.waiters: dict[WaitState, list[int]] = defaultdict(list)
-        for rank, stance in stances.items():
-            if stance.is_waiting and not stance.is_stuck:
-                self.waiters[stance].append(rank)
+        for rank, state in states.items():
+            if state.is_waiting and not state.is_stuck:
+                self.waiters[state].append(rank)
         self.reached: dict[int, Position] = {}
         """For an absent rank, the last place at which another rank has its signal."""
-        for stance in sorted(self.waiters, key=lambda stance: stance.position):
-            if stance.unheard is not None:
-                self.reached.update(dict.fromkeys(self.absent - stance.unheard, stance.position))
+        for state in sorted(self.waiters, key=lambda state: state.position):
+            if state.unheard is not None:
+                self.reached.update(dict.fromkeys(self.absent - state.unheard, state.position))
 
-    def _holders(self, stance: WaitState) -> set[int]:
-        """The ranks that may be holding up a rank with this stance."""
-        if stance.awaited:
-            return set(stance.awaited)
-        here = stance.position
-        possible = {rank for rank, other in self.stances.items() if other.position <= here}
+    def _holders(self, state: WaitState) -> set[int]:
+        """The ranks that may be holding up a rank with this state."""
+        if state.awaited:
+            return set(state.awaited)
+        here = state.position
+        possible = {rank for rank, other in self.states.items() if other.position <= here}
         possible |= {rank for rank in self.absent if self.reached.get(rank, here) <= here}
-        return possible if stance.unheard is None else possible & stance.unheard
+        return possible if state.unheard is None else possible & state.unheard
 
     def _graph(self) -> WaitGraph[int]:
         graph: WaitGraph[int] = WaitGraph()
-        for stance, ranks in self.waiters.items():
-            holders = self._holders(stance)
+        for state, ranks in self.waiters.items():
+            holders = self._holders(state)
             if len(ranks) == 1:
                 holders -= set(ranks)
             if holders:
                 graph.add_wait(ranks, sorted(holders))
-        for rank in (rank for rank, stance in self.stances.items() if stance.is_stuck):
+        for rank in (rank for rank, state in self.states.items() if state.is_stuck):
             graph.add_fault(rank)
         return graph
 
@@ -88,12 +88,12 @@ class Launch:
 
     def _absent_holders(self) -> list[int]:
         """Only the last waiters count, since those ahead may be waiting for victims."""
-        rear = min((stance.position for stance in self.waiters), default=None)
-        last = [stance for stance in self.waiters if stance.position == rear]
-        if exact := [stance.awaited for stance in last if stance.awaited]:
+        rear = min((state.position for state in self.waiters), default=None)
+        last = [state for state in self.waiters if state.position == rear]
+        if exact := [state.awaited for state in last if state.awaited]:
             # A rank that also misses present peers proves nothing about absent ones.
             holders = set[int]().union(*(awaited for awaited in exact if awaited <= self.absent))
-        elif len(self.absent) <= len(self.stances):
+        elif enough_files(len(self.states), len(self.states) + len(self.absent)):
             holders = self.absent & set[int]().union(*map(self._holders, last))
         else:
             return []

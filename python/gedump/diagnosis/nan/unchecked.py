@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from gedump.diagnosis.nan.dataflow import held_tensors
+from gedump.diagnosis.dataflow import held_tensors
+from gedump.diagnosis.finding import Finding, note, unchecked
 from gedump.job.steps import Step
-from gedump.records.base import Problem
 from gedump.records.dtypes import dtype_named
-from gedump.wording import counted
+from gedump.records.facts import Fact
 
 
-def unchecked_tensors(steps: Sequence[Step]) -> tuple[list[Problem], list[str]]:
+def unchecked_tensors(steps: Sequence[Step]) -> Iterator[Finding]:
     """Values that could hide a NaN are a problem, once for each step. Others get a note."""
-    problems: list[Problem] = []
     harmless: set[str] = set()
     for step in steps:
         if not step.is_checked:
-            problems += _problems(step, harmless)
-    note = f"the values of these types were not checked: {', '.join(sorted(harmless))}"
-    return problems, [note] if harmless else []
+            yield from map(unchecked, _problems(step, harmless))
+    if harmless:
+        yield note(Fact("nan.types_not_checked", dtypes=sorted(harmless)))
 
 
-def _problems(step: Step, harmless: set[str]) -> list[Problem]:
+def _problems(step: Step, harmless: set[str]) -> list[Fact]:
     without_statistics = []
     blind_spots: dict[str, str] = {}
-    for tensor in (tensor for run in step if not run.is_checked for tensor in held_tensors(run)):
+    for tensor in (tensor for item in step if not item.is_checked for tensor in held_tensors(item)):
         dtype = dtype_named(tensor.dtype)
         if tensor.blind_spot:
             blind_spots[tensor.blind_spot] = tensor.path
@@ -36,9 +35,7 @@ def _problems(step: Step, harmless: set[str]) -> list[Problem]:
             without_statistics.append(tensor.path)
         else:
             harmless.add(tensor.dtype)
-    problems = [Problem(file, reason) for reason, file in blind_spots.items()]
+    problems = [Fact("files.message", file=file, message=reason) for reason, file in blind_spots.items()]
     if without_statistics:
-        count = counted(len(without_statistics), "tensor")
-        message = f"no statistics for {count} in this folder; dump tensors to have them checked"
-        problems.append(Problem(without_statistics[0], message))
+        problems.append(Fact("nan.no_statistics", file=without_statistics[0], count=len(without_statistics)))
     return problems

@@ -109,7 +109,7 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
     return CallTrace(
         file,
         place_of(file, rank),
-        Moment(max((call.micros for call in calls), default=0)),
+        Moment(max((call.at.micros for call in calls), default=0)),
         source="json" if is_json else "pickle",
         series=series,
         groups=groups,
@@ -136,7 +136,7 @@ def _call(entry: _Entry, recording: _Recording) -> Call:
         is_p2p=entry.is_p2p or op in ("send", "recv", "batch_isend_irecv"),
         peer=int(peer[1]) if peer else None,
         site=sys.intern(entry.site),
-        micros=entry.created_ns // 1000,
+        at=Moment(entry.created_ns // 1000),
     )
     if entry.state == "completed":
         call.state = "finished"

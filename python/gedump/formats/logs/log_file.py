@@ -13,7 +13,7 @@ from gedump.formats.logs.codes import look_up
 from gedump.formats.logs.signatures import Signature, scanner, signatures
 from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.records.base import Record
-from gedump.records.logs import LogEvent, LogStream, Role
+from gedump.records.logs import Fields, LogEvent, LogStream, Role
 from gedump.records.where import YEARLESS, Moment, Where
 from gedump.storage.batch import Head, ReadError, call_core
 from gedump.storage.file import File, Folder
@@ -61,6 +61,8 @@ _ROLES_WITHOUT_CAUSE: dict[str, Role] = {
 }
 _HEAVY = 50
 """No process goes on after a fault of this weight."""
+_KEYWORDS = ("peer", "status")
+"""Rules compare these fields with words. Signatures ignore case, so the rules must too."""
 _Stamp = tuple[int, int]
 
 
@@ -200,13 +202,17 @@ class _Scanned:
         if not found.hits and not self.is_of_the_system:
             yield unknown
         for row, fields in found.hits:
-            # An expression cannot use one name twice, so the second has "_2".
-            yield _matched(
-                unknown, signatures()[row], {name.removesuffix("_2"): text for name, text in fields}
-            )
+            yield _matched(unknown, signatures()[row], _fields(fields))
 
 
-def _matched(line: LogEvent, signature: Signature, fields: dict[str, str]) -> LogEvent:
+def _fields(captured: list[tuple[str, str]]) -> Fields:
+    """An expression cannot use one name twice, so the second has "_2"."""
+    fields = Fields((name.removesuffix("_2"), text) for name, text in captured)
+    fields.update((name, fields[name].lower()) for name in _KEYWORDS if name in fields)
+    return fields
+
+
+def _matched(line: LogEvent, signature: Signature, fields: Fields) -> LogEvent:
     event = msgspec.structs.replace(
         line,
         signature=signature.name,

@@ -9,8 +9,8 @@ from statistics import median_high
 from gedump._core import MAX_WORLD_SIZE
 from gedump.formats.mc2.kernels import A2, ARCH35, Kernel
 from gedump.formats.mc2.packed import PackedDump
+from gedump.records.facts import Fact
 from gedump.records.mc2 import StageState
-from gedump.wording import counted, listed
 
 _FLAG = 0x3F800000
 _SLOT_WORDS = 16
@@ -44,7 +44,7 @@ def read_progress(dump: PackedDump) -> StageState:
         progress.activity = "finished"
     elif front == kernel.core0_stage:
         progress.activity, progress.cores = "working", [0]
-        progress.reason = "core 0 runs this stage alone, and its siblings wait for it"
+        progress.reason = Fact("mc2.core_0_works_alone")
     elif min(stages.values()) < front:
         _add_laggards(progress, kernel, stages)
     elif front in kernel.syncs:
@@ -79,11 +79,11 @@ def _add_laggards(progress: StageState, kernel: Kernel, stages: dict[int, int]) 
     # Where every wait ends in a barrier, a core behind its siblings cannot be waiting for a peer.
     may_wait = kernel.first_barrier is None and (not kernel.known or progress.stage in kernel.syncs)
     progress.activity = "working or waiting" if may_wait else "working"
+    cores, front_name = progress.cores, kernel.stages[front]
     if progress.stage < 0:
-        behind = listed("core", progress.cores, "has not started", "have not started")
+        progress.reason = Fact("mc2.cores_not_started", cores=cores, front=front_name)
     else:
-        behind = f"{listed('core', progress.cores, 'is', 'are')} still in {progress.stage_name}"
-    progress.reason = f"{behind}, and the other cores have reached {kernel.stages[front]}"
+        progress.reason = Fact("mc2.cores_behind", cores=cores, stage=progress.stage_name, front=front_name)
 
 
 def _add_work(progress: StageState, dump: PackedDump) -> None:
@@ -116,9 +116,8 @@ def _add_wave_laggards(progress: StageState, dump: PackedDump) -> None:
         first = progress.cores[0]
         counter = int(waves[first][0] == usual[first % 2][0])
         done, expected = waves[first][counter], usual[first % 2][counter]
-        progress.reason = f"core {first} finished {counted(done, 'wave')} and its siblings {expected}"
-        if others := progress.cores[1:]:
-            progress.reason += f"; {listed('core', others, 'is', 'are')} behind too"
+        others = Fact("mc2.cores_behind_too", cores=progress.cores[1:]) if progress.cores[1:] else None
+        progress.reason = Fact("mc2.fewer_waves", core=first, done=done, usual=expected, others=others)
 
 
 def has_unwritten_tail(dump: PackedDump) -> bool:
@@ -199,9 +198,7 @@ def _add_slot_wait(progress: StageState, dump: PackedDump) -> None:
     # Many such cores would rather mean that the counts were not flushed.
     if stuck and 4 * len(stuck) <= cores:
         progress.activity, progress.cores = "working", stuck
-        progress.reason = (
-            f"{listed('core', stuck, 'has', 'have')} not left the sync, with no peer left to wait for"
-        )
+        progress.reason = Fact("mc2.cores_in_sync", cores=stuck)
 
 
 def _empty_token_rows(dump: PackedDump, ranks: int) -> list[int] | None:

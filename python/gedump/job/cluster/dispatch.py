@@ -12,14 +12,14 @@ from gedump.formats.readers import BY_NAME
 from gedump.job.cluster.connection import ClusterError, Connection, connect
 from gedump.job.cluster.hosts import Host, location_of
 from gedump.job.cluster.worker import Order, Survey, read_share, release, survey
-from gedump.job.job import Job
 from gedump.job.listing import ClaimedFiles
 from gedump.job.loading import Batch, add_result
-from gedump.records.base import Problem, Unread
+from gedump.job.store import Store
+from gedump.records.base import Unread
+from gedump.records.facts import Fact
 from gedump.records.where import Moment, Where, natural_key
 from gedump.storage.batch import Progress, ReadError
 from gedump.storage.file import File, Folder
-from gedump.wording import abridged, counted
 
 # Short enough to spread over workers and to be retried, long enough to hide a task's overhead.
 _SHARE_FILES = 1024
@@ -33,17 +33,17 @@ class _Share(NamedTuple):
     batch: Batch
 
 
-def read_on_cluster(job: Job, address: str, paths: list[str], progress: Progress | None) -> None:
-    order = Order(uuid.uuid4().hex, paths, job._request)
+def read_on_cluster(store: Store, address: str, paths: list[str], progress: Progress | None) -> None:
+    order = Order(uuid.uuid4().hex, paths, store.request)
     try:
         with connect(address) as connection:
-            cluster = _Cluster(job, connection, order)
+            cluster = _Cluster(store, connection, order)
             try:
                 cluster.read(progress)
             finally:
                 connection.map(release, [([worker], order.id) for worker in cluster.workers_with_members()])
     except ClusterError as error:
-        job.problems.append(Problem(address, str(error)))
+        store.problems.append(Fact("files.message", file=address, message=str(error)))
 
 
 def _given_name(address: str, details: dict[str, Any]) -> str | None:
@@ -53,8 +53,8 @@ def _given_name(address: str, details: dict[str, Any]) -> str | None:
 
 
 class _Cluster:
-    def __init__(self, job: Job, connection: Connection, order: Order) -> None:
-        self.job, self.connection, self.paths = job, connection, order.paths
+    def __init__(self, store: Store, connection: Connection, order: Order) -> None:
+        self.store, self.connection, self.paths = store, connection, order.paths
         if not (workers := connection.workers()):
             raise ClusterError("the scheduler has no workers")
         self.hosts: dict[str, Host] = {}
@@ -73,18 +73,18 @@ class _Cluster:
             surveys, key=lambda item: (natural_key(self.hosts[item].name), self.hosts[item].cwd)
         )
         self.surveys = {worker: surveys[worker] for worker in in_order}
-        job._workers = list(dict.fromkeys(self.hosts[worker].name for worker in in_order))
+        store.workers = list(dict.fromkeys(self.hosts[worker].name for worker in in_order))
 
     def workers_with_members(self) -> list[str]:
         return [worker for worker, found in self.surveys.items() if found.has_spool]
 
-    def _names(self, workers: Sequence[str]) -> str:
-        return ", ".join(abridged(list(dict.fromkeys(self.hosts[worker].name for worker in workers)), 8))
+    def _names(self, workers: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(self.hosts[worker].name for worker in workers))
 
     def _add_unlisted_host(self, name: str, reason: str) -> None:
         file = File(Folder("", f"/{name}"), f"{name}:{self.paths[0]}", "")
         message = f"not listed: the worker on {name} {reason}"
-        self.job._add([Unread(file, Where(f"/{name}", name), Moment(), message, "anything", "io")])
+        self.store.add([Unread(file, Where(f"/{name}", name), Moment(), message, "anything", "io")])
 
     def read(self, progress: Progress | None) -> None:
         self._add_what_listings_tell()
@@ -97,19 +97,21 @@ class _Cluster:
             if progress:
                 progress(done, total)
 
-        calls = [(share.workers, (share.batch, self.job._request)) for share in shares]
+        calls = [(share.workers, (share.batch, self.store.request)) for share in shares]
         lost: dict[tuple[tuple[str, ...], str], list[Unread]] = defaultdict(list)
         for share, result in zip(shares, self.connection.map(read_share, calls, count), strict=True):
             if isinstance(result, str):
                 holds, failure = BY_NAME[share.batch.reader].holds, ReadError("io", "")
                 lost[share.workers, result] += [unread(file, failure, holds) for file in share.batch.files]
             else:
-                add_result(self.job, result)
+                add_result(self.store, result)
         for (workers, reason), records in lost.items():
-            files = counted(len(records), "file")
-            records[0].message = f"{files} not read: the worker on {self._names(workers)} {reason}"
-            self.job._add(records)
-            self.job.files += len(records)
+            file, hosts = records[0].file.path, self._names(workers)
+            self.store.problems.append(
+                Fact("files.worker_lost", file=file, count=len(records), hosts=hosts, reason=reason)
+            )
+            self.store.add(records)
+            self.store.files += len(records)
 
     def _shares(self) -> Iterator[_Share]:
         """Each file is in one share, however many workers see it."""
@@ -141,18 +143,18 @@ class _Cluster:
                 records[record.file.path, record.message] = record
             for (folder, ending), count in found.listing.ignored.items():
                 ignored[folder, found.folder_identities[folder], ending] = count
-            self.job.notes += [note for note in found.listing.notes if note not in self.job.notes]
-        self.job._add(
+            self.store.notes += [note for note in found.listing.notes if note not in self.store.notes]
+        self.store.add(
             location_of(met_by[key], self.hosts, self.paths).unread(record) for key, record in records.items()
         )
         for (*_, ending), count in ignored.items():
-            self.job._ignored[ending] += count
+            self.store.ignored[ending] += count
         for path in self.paths:
             without = [worker for worker, found in self.surveys.items() if path in found.absent]
             if without and len(without) == len(self.surveys):
-                self.job.problems.append(Problem(path, "no worker has such a file or folder"))
+                self.store.problems.append(Fact("files.on_no_worker", file=path))
             elif without:
-                self.job.notes.append(f"{path} does not exist on {self._names(without)}")
+                self.store.notes.append(Fact("files.not_on_hosts", path=path, hosts=self._names(without)))
 
 
 def _portions(files: Sequence[tuple[File, int]]) -> Iterator[list[File]]:

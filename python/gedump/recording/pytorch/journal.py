@@ -19,7 +19,8 @@ from gedump.formats.folders import LIBRARY_FOLDERS
 from gedump.formats.msprobe.entries import parse_entry_name
 from gedump.formats.msprobe.tensors import described_tensors
 from gedump.recording.pytorch.reducing import Described, add_statistics, stats_from_device
-from gedump.values.operators import Kind, kind_of
+from gedump.values.bad_values import Taint, is_a_fault_by_itself
+from gedump.values.operators import kind_of
 
 _ENTRIES_PER_WRITE = 64
 
@@ -42,13 +43,15 @@ def _users_frame() -> tuple[str, int, str] | None:
     return (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
 
 
+_TAINTS = {"nan": Taint.NAN, "pos_inf": Taint.POS_INF, "neg_inf": Taint.NEG_INF}
+
+
 def _is_bad(name: str, entry: dict[str, Any]) -> bool:
-    """Masks are -Inf too, and an operator's Inf is often absorbed within its module."""
     parsed = parse_entry_name(name)
-    keys = ["nan"] + ["pos_inf"] * (parsed.path is not None)
-    keys += ["pos_inf", "neg_inf"] * (kind_of(parsed.type) is Kind.PRODUCT)
+    kind, is_module = kind_of(parsed.type), parsed.path is not None
     results = described_tensors(entry.get("output", entry))
-    return any(described.get(key) for described in results for key in keys)
+    taints = (taint for described in results for key, taint in _TAINTS.items() if described.get(key))
+    return any(is_a_fault_by_itself(taint, kind, is_module=is_module) for taint in taints)
 
 
 class Journal:

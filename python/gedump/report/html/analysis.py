@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 
-from gedump.diagnosis.findings import Findings
-from gedump.diagnosis.headlines import exception_headline, numeric_headline
-from gedump.diagnosis.pipeline import details_of
+from gedump.diagnosis.nan.diagnose import Repeats
+from gedump.diagnosis.nan.occurrences import Reach
 from gedump.job.steps import Step
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import FLOAT16_MAX, Tensor
-from gedump.report.analysis_text import analysis_sections
-from gedump.report.html.chart import MAX_CHARTS, Chart, Point, make_chart
+from gedump.report.analysis.exceptions import exception_headline
+from gedump.report.analysis.numerics import numeric_headline, numeric_of
+from gedump.report.analysis.text import analysis_sections
+from gedump.report.html.chart import MAX_CHARTS, MAX_MARKS, Chart, Point, make_chart
 from gedump.report.html.hang import hang_views
 from gedump.report.html.page import render
 from gedump.report.html.timeline import timeline
-from gedump.wording import levels
+from gedump.report.results import Findings
+from gedump.report.wording import levels
 
 
 def analysis_page(findings: Findings) -> str:
-    details = details_of(findings)
-    # Those of the findings in their order, then the others.
-    steps = dict.fromkeys([*(item.step for item in details.occurrences if item.step), *details.steps])
+    steps = findings.extras.steps
     return render(
         "analysis.html",
         analysis_sections(findings),
@@ -37,22 +37,21 @@ def analysis_page(findings: Findings) -> str:
 
 
 def _magnitudes(findings: Findings, step: Step) -> Chart:
-    found = [item for item in details_of(findings).occurrences if item.step is step]
-    marks = [
-        (
-            item.position,
-            ("Benign: " if item.finding.benign else "") + numeric_headline(item.finding, findings),
+    marks = []
+    for item in sorted(
+        findings.extras.steps[step], key=lambda item: (item.reach is Reach.HARMLESS, item.position)
+    )[:MAX_MARKS]:
+        numeric = numeric_of(Repeats([item]))
+        marks.append(
+            (item.position, ("Benign: " if numeric.benign else "") + numeric_headline(numeric, findings))
         )
-        for item in sorted(found, key=lambda item: (item.finding.benign, item.position or 0))[:100]
-        if item.position is not None
-    ]
     points, has_halves = [], False
-    for run in step:
-        tensors = run.tensors()
-        points.append(_point(run.op_name, tensors))
+    for execution in step:
+        tensors = execution.tensors()
+        points.append(_point(execution.op_name, tensors))
         has_halves |= any(tensor.dtype == "FLOAT16" for tensor in tensors)
     where = step.where
-    host = findings._shown_host(where.host)
+    host = findings.shown_host(where.host)
     title = levels(host=host, device=where.device, model=where.model, step=where.step) or step.folder.path
     return make_chart(title, points, marks, (FLOAT16_MAX, "float16's limit") if has_halves else None)
 

@@ -13,7 +13,7 @@ MAX_CHARTS = 4
 WIDTH, HEIGHT = 1000, 220
 _MAX_BARS = 500
 _MAX_TICKS = 7
-_MAX_MARKS = 9
+MAX_MARKS = 9
 
 
 class Point(NamedTuple):
@@ -86,7 +86,7 @@ def make_chart(
         bars=bars,
         x_ticks=[Tick(x(at), f"{at:,}") for at in range(0, len(points), _round_step(len(points)))],
         y_ticks=[Tick(y(power), f"1e{power}") for power in range(low, high + 1) if power % y_step == 0],
-        marks=[Tick(x(at), caption) for at, caption in marks[:_MAX_MARKS]],
+        marks=[Tick(x(at), caption) for at, caption in marks[:MAX_MARKS]],
         limit=Tick(y(math.log10(limit[0])), limit[1]) if limit and 0 < limit[0] < math.inf else None,
     )
 

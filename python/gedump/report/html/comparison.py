@@ -13,11 +13,12 @@ from typing import TypeAlias
 
 from markupsafe import Markup
 
-from gedump.comparison.results import ComparedTensor, Comparison, Located
-from gedump.report.comparison_text import comparison_sections
+from gedump.comparison.tensors import ComparedTensor, Located
+from gedump.report.comparison.results import Comparison
+from gedump.report.comparison.text import comparison_sections
 from gedump.report.html.chart import MAX_CHARTS, Chart, Point, make_chart
 from gedump.report.html.page import MAX_LISTED, clipped, render
-from gedump.wording import levels
+from gedump.report.wording import levels
 
 _StepKey: TypeAlias = tuple[str, int | None, int | None]
 
@@ -41,11 +42,11 @@ _COLUMNS = {
 def comparison_page(comparison: Comparison) -> str:
     steps: dict[_StepKey, list[ComparedTensor]] = defaultdict(list)
     for tensor in comparison.measured:
-        steps[_step_of(tensor)].append(tensor)
+        steps[tensor.step_key].append(tensor)
     first = comparison.first_divergence
 
     def interest(key: _StepKey) -> tuple[bool, float]:
-        return first is not None and key == _step_of(first), max(tensor.severity for tensor in steps[key])
+        return first is not None and key == first.step_key, max(tensor.severity for tensor in steps[key])
 
     charted = sorted(steps, key=interest, reverse=True)[:MAX_CHARTS]
     rows, packed = _table(comparison.tensors)
@@ -63,10 +64,6 @@ def comparison_page(comparison: Comparison) -> str:
     )
 
 
-def _step_of(item: Located) -> _StepKey:
-    return item.host, item.device, item.step
-
-
 def _step_title(item: Located) -> str:
     return levels(host=item.host or None, device=item.device, step=item.step)
 
@@ -78,7 +75,7 @@ def _errors(comparison: Comparison, key: _StepKey, tensors: Sequence[ComparedTen
         distance = max(value or 0, tensor.relative_euclidean_distance or 0)
         points[tensor.position] = Point(tensor.op_name, distance, is_flagged or math.isinf(tensor.severity))
     marks = []
-    if (first := comparison.first_divergence) and _step_of(first) == key:
+    if (first := comparison.first_divergence) and first.step_key == key:
         marks.append((first.position, f"First difference in {first.op_name}"))
     elif diverging := next((tensor for tensor in tensors if tensor.diverges), None):
         marks.append((diverging.position, f"Here the first to diverge is {diverging.op_name}"))

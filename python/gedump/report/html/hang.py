@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import groupby
 from typing import NamedTuple
 
-from gedump.diagnosis.findings import Incident, Rank
-from gedump.diagnosis.headlines import incident_headline
-from gedump.wording import listed, spans
+from gedump.report.analysis.incidents import incident_headline
+from gedump.report.html.page import folded, most_needed
+from gedump.report.results import Incident, Rank, WaitLink
+from gedump.report.wording import listed, spans
 
 _MAX_CELLS = 100_000
 """In all the maps of a page."""
 _MAX_MAPS = 16
 _MAX_CORES = 128
-_MAX_UNFOLDED_RANKS = 32
-_MAX_WAITS = 24
 
 
 class MapRow(NamedTuple):
@@ -27,15 +25,6 @@ class MapRow(NamedTuple):
     culprit_cores: set[int]
 
 
-class Wait(NamedTuple):
-    who: str
-    stage: str
-    whom: str
-    """Empty if the files do not show it."""
-    is_culprit: bool
-    awaits_culprit: bool
-
-
 @dataclass
 class HangView:
     title: str
@@ -43,8 +32,7 @@ class HangView:
     legend: dict[int, str]
     rows: list[MapRow]
     rows_left_out: int
-    waits: list[Wait]
-    waits_left_out: int
+    waits: list[WaitLink]
 
 
 def hang_views(incidents: list[Incident]) -> list[HangView]:
@@ -55,38 +43,33 @@ def hang_views(incidents: list[Incident]) -> list[HangView]:
         rows = _rows(incident)
         # A row's two labels weigh as much as several cells.
         room = cells_left // (cores + 16)
-        kept = sorted(sorted(range(len(rows)), key=lambda at: not rows[at].is_culprit)[:room])
+        kept = most_needed(rows, room, lambda row: not row.is_culprit)
         cells_left -= len(kept) * (cores + 16)
-        shown = sorted({stage for at in kept for stage in rows[at].stages if stage >= 0})
-        waits = _waits(incident)
+        shown = sorted({stage for row in kept for stage in row.stages if stage >= 0})
         views.append(
             HangView(
                 title=incident_headline(incident),
                 cores=cores,
                 legend={stage: incident.stage_names[stage] for stage in shown},
-                rows=[rows[at] for at in kept],
+                rows=kept,
                 rows_left_out=len(rows) - len(kept),
-                waits=waits[:_MAX_WAITS],
-                waits_left_out=len(waits[_MAX_WAITS:]),
+                waits=_waits(incident),
             )
         )
     return views
 
 
 def _rows(incident: Incident) -> list[MapRow]:
-    """In a large job, neighbours that look the same share a row."""
     known = {rank.rank: rank for rank in incident.ranks}
     ranks = [known.get(number) or Rank(rank=number) for number in range(incident.world_size)]
     ranks += [rank for rank in incident.ranks if rank.rank is None or rank.rank >= incident.world_size]
     culprits = set(incident.culprit_ranks)
 
     def look(rank: Rank) -> object:
-        stands_alone = len(ranks) <= _MAX_UNFOLDED_RANKS or rank.rank is None or rank.rank in culprits
-        return id(rank) if stands_alone else (rank.core_stages, rank.execution)
+        return None if rank.rank is None or rank.rank in culprits else (rank.core_stages, rank.execution)
 
     rows = []
-    for _, same in groupby(ranks, look):
-        first, *others = same
+    for first, *others in folded(ranks, look):
         numbers = [rank.rank for rank in (first, *others) if rank.rank is not None]
         place = [] if others or first.device is None else [f"{first.host}, device {first.device}"]
         if first.execution not in (None, incident.execution):
@@ -103,26 +86,14 @@ def _rows(incident: Incident) -> list[MapRow]:
     return rows
 
 
-def _waits(incident: Incident) -> list[Wait]:
-    """The culprits first, then those who wait for them."""
-    if incident.kind == "healthy":
-        return []
-    culprits = set(incident.culprit_ranks)
-    groups = defaultdict(list)
-    for rank in incident.ranks:
-        stage = f"in {rank.stage or 'an unknown stage'}" if rank.file else "no file"
-        if rank.execution not in (None, incident.execution):
-            stage += f" of execution {rank.execution}"
-        if rank.rank is not None:
-            groups[rank.rank in culprits, stage, tuple(rank.waits_for)].append(rank.rank)
-    waits = [
-        Wait(
-            who=listed("rank", ranks),
-            stage=stage,
-            whom=listed("rank", targets) if targets else "",
-            is_culprit=is_culprit,
-            awaits_culprit=not culprits.isdisjoint(targets),
-        )
-        for (is_culprit, stage, targets), ranks in groups.items()
+def _waits(incident: Incident) -> list[WaitLink]:
+    """Those who wait for a culprit come first."""
+    culprits, groups = set(incident.culprit_ranks), defaultdict(list)
+    for rank in incident.ranks if incident.kind != "healthy" else ():
+        if rank.rank is not None and rank.rank not in culprits:
+            behind = "" if rank.execution == incident.execution else f" of execution {rank.execution}"
+            groups[tuple(rank.waits_for), f"in {rank.stage or 'an unknown stage'}{behind}"].append(rank.rank)
+    return [
+        WaitLink(listed("rank", groups[awaited, place]), listed("rank", awaited) if awaited else "", place)
+        for awaited, place in sorted(groups, key=lambda key: (culprits.isdisjoint(key[0]), not key[0]))
     ]
-    return sorted(waits, key=lambda wait: (not wait.is_culprit, not wait.awaits_culprit, not wait.whom))

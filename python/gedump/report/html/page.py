@@ -4,24 +4,40 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
+from itertools import groupby
+from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from gedump import _core
 from gedump.report.terminal import Section, printable
-from gedump.wording import counted
+from gedump.report.wording import counted
 
 MAX_LISTED = 200
 """Entries in each of a page's plain lists."""
 _MAX_TEXT = 1000
+_MAX_UNFOLDED_RANKS = 32
+_T = TypeVar("_T")
 
 
 def clipped(text: str, limit: int = _MAX_TEXT) -> str:
     """Both ends of a long name, since either may be the one that tells it from its neighbours."""
     return printable(text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}")
+
+
+def folded(ranks: list[_T], look: Callable[[_T], object]) -> list[list[_T]]:
+    """In a large job, neighbours that look the same share a row. A look of `None` stands alone."""
+    is_large = len(ranks) > _MAX_UNFOLDED_RANKS
+    return [list(same) for _, same in groupby(ranks, lambda rank: (is_large and look(rank)) or id(rank))]
+
+
+def most_needed(rows: list[_T], room: int, need: Callable[[_T], Any]) -> list[_T]:
+    """The rows with the lowest keys, in their own order."""
+    return [rows[at] for at in sorted(sorted(range(len(rows)), key=lambda at: need(rows[at]))[:room])]
 
 
 def _finalize(value: object) -> object:

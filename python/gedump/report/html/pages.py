@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gedump.comparison.results import Comparison
-from gedump.diagnosis.findings import Findings
+from gedump.report.comparison.results import Comparison
 from gedump.report.html.analysis import analysis_page
 from gedump.report.html.comparison import comparison_page
+from gedump.report.results import Findings
 
 
 def html_page(result: Findings | Comparison) -> str:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import groupby
 from typing import NamedTuple
 
-from gedump.diagnosis.findings import Failure, Member
-from gedump.wording import duration, listed
+from gedump.report.html.page import folded, most_needed
+from gedump.report.results import Failure, Member
+from gedump.report.wording import duration, listed
 
 _MAX_ROWS = 48
 
@@ -38,23 +38,16 @@ def timeline(failure: Failure) -> Timeline:
     first = min(faulted, key=lambda member: (not member.is_culprit, member.seconds or 0), default=None)
 
     def look(member: Member) -> object:
-        """In a large job, neighbours that look the same share a row."""
-        stands_alone = len(members) <= _MAX_ROWS or member.rank is None or member is first
-        return (
-            id(member)
-            if stands_alone
-            else (member.state, member.is_culprit, round(50 * (member.seconds or 0) / end))
-        )
+        if member.rank is None or member is first:
+            return None
+        return member.state, member.is_culprit, round(50 * (member.seconds or 0) / end)
 
     rows = []
-    for _, same in groupby(members, look):
-        member, *others = same
+    for member, *others in folded(members, look):
         label = listed("rank", (item.rank or 0 for item in (member, *others))) if others else member.name
         percent = None if member.seconds is None else round(100 * max(member.seconds, 0) / end, 1)
         rows.append(
             TimelineRow(label, member.state, member.is_culprit, member is first, percent, member.what)
         )
-    kept = sorted(
-        sorted(range(len(rows)), key=lambda at: (not rows[at].is_culprit, not rows[at].is_first))[:_MAX_ROWS]
-    )
-    return Timeline(failure, duration(end), [rows[at] for at in kept], len(rows) - len(kept))
+    kept = most_needed(rows, _MAX_ROWS, lambda row: (not row.is_culprit, not row.is_first))
+    return Timeline(failure, duration(end), kept, len(rows) - len(kept))

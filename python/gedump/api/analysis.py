@@ -1,0 +1,57 @@
+"""`gedump.analyze`: load the files, split them into runs, diagnose each, and rank what was found."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+from gedump.diagnosis.diagnoses import diagnose
+from gedump.diagnosis.finding import Finding, Level
+from gedump.diagnosis.nan.diagnose import Repeats
+from gedump.diagnosis.ranking import ranked
+from gedump.job.loading import Shape, make_request
+from gedump.job.runs import split_into_runs
+from gedump.job.selection import Globs, Numbers, Selection
+from gedump.job.sources import load_store
+from gedump.records.tensor import Tensor
+from gedump.report.analysis.findings import findings_of
+from gedump.report.results import Findings
+from gedump.report.tensors import spots_of
+from gedump.storage.batch import Progress
+from gedump.storage.walk import Paths, as_list
+from gedump.storage.writing import AnyPath
+from gedump.values.spots import bad_spots
+
+
+def analyze(
+    paths: Paths,
+    *,
+    rank_table: AnyPath | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+    op: Globs = None,
+    ignore: Globs = None,
+    step: Numbers = None,
+    rank: Numbers = None,
+    dtype: object = None,
+    shape: Shape = None,
+) -> Findings:
+    """Explains the files under one path or several. Unreadable files become `problems`.
+
+    With the address of a Dask `scheduler`, the paths are those that its workers see.
+    """
+    roots, request, selection = as_list(paths), make_request(dtype, shape), Selection(op, ignore, step, rank)
+    with closing(
+        load_store(roots, request, selection, rank_table, scheduler=scheduler, progress=progress)
+    ) as store:
+        runs = split_into_runs(store)
+        found = list(diagnose(runs))
+        findings = findings_of(found, ranked(found), store, sum(run.processes for run in runs), roots[0])
+        # On a cluster, the tensors stay on their hosts.
+        if findings.verdict and scheduler is None and (tensor := _first_bad_tensor(found)):
+            findings.verdict.spots = spots_of(bad_spots(tensor))
+        return findings
+
+
+def _first_bad_tensor(found: list[Finding]) -> Tensor | None:
+    faults = (item.details for item in found if item.level is Level.BAD_VALUE)
+    return next((details.occurrences[0].tensor for details in faults if isinstance(details, Repeats)), None)

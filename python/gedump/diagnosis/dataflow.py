@@ -1,0 +1,162 @@
+"""What flows into what in one step. The graph is built here, and judged elsewhere.
+
+Each tensor of each operator is a `Value`, and has edges from the values that it may come from. The builders
+here add the edges that the files state. Guessed ones are added later, and are marked as such.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from gedump.records.base import Execution
+from gedump.records.dtypes import dtype_named
+from gedump.records.tensor import Tensor
+from gedump.values.operators import Kind, kind_of
+
+Link: TypeAlias = Literal["operator", "address", "nesting", "order"]
+"""What shows an edge. Only "order" is a guess."""
+
+
+class Edge(NamedTuple):
+    source: Value
+    link: Link
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    tensor: Tensor
+    node: Node
+    is_input: bool
+    edges: list[Edge] = field(default_factory=list)
+    readers: list[tuple[Node, Link]] = field(default_factory=list)
+    """The operators that compute with it. An output has them through later inputs, or else here."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    position: int
+    name: str
+    kind: Kind
+    encloses: int
+    """For a module, how many of the nodes just before it ran inside it."""
+    is_of_module_dump: bool
+    knows_inputs: bool
+    inputs: list[Value] = field(default_factory=list)
+    """Memory that is only overwritten is left out."""
+    outputs: list[Value] = field(default_factory=list)
+    module: Node | None = None
+    """The innermost one that it ran in."""
+
+    @property
+    def results(self) -> list[Value]:
+        """With inputs alone in the dump, these are all that shows how far values have come."""
+        return self.outputs or self.inputs
+
+    @property
+    def has_floats(self) -> bool:
+        return any(item.tensor.stats and dtype_named(item.tensor.dtype).is_float for item in self.results)
+
+
+def graph_of(executions: Iterable[Execution], first_position: int = 0) -> list[Node]:
+    """In the order of execution."""
+    nodes = [_node(execution, position) for position, execution in enumerate(executions, first_position)]
+    _link_operators(nodes)
+    _link_addresses(nodes)
+    _link_modules(nodes)
+    _link_backward_calls(nodes)
+    return nodes
+
+
+def values_of(nodes: Iterable[Node]) -> Iterator[Value]:
+    """Each comes after all that it has edges from."""
+    for node in nodes:
+        yield from node.inputs
+        yield from node.outputs
+
+
+def held_tensors(execution: Execution) -> list[Tensor]:
+    """Without the optional ones that were left out."""
+    return [tensor for tensor in execution.tensors() if tensor.state != "null"]
+
+
+def _node(execution: Execution, position: int) -> Node:
+    tensors, kind = held_tensors(execution), kind_of(execution.op_type)
+    given = [tensor for tensor in tensors if tensor.role == "input"]
+    knows_inputs = bool(given) and all(tensor.stats for tensor in given)
+    node = Node(
+        position, execution.op_name, kind, execution.encloses, execution.source == "module dump", knows_inputs
+    )
+    node.outputs = [Value(tensor, node, False) for tensor in tensors if tensor.role == "output"]
+    node.inputs = [Value(tensor, node, True) for tensor in given if _is_read(tensor, node)]
+    return node
+
+
+def _is_read(tensor: Tensor, node: Node) -> bool:
+    if node.kind is Kind.OVERWRITING:
+        return tensor.index != 0 and not is_overwritten(tensor, node)
+    return node.kind not in (Kind.ALLOCATING, Kind.BLIND, Kind.FILLING)
+
+
+def is_overwritten(tensor: Tensor, node: Node) -> bool:
+    """In a module dump, equal values share an address, so a copy has that of its source."""
+    if node.is_of_module_dump or not tensor.address:
+        return False
+    return any(value.tensor.address == tensor.address for value in node.outputs)
+
+
+def _link_operators(nodes: list[Node]) -> None:
+    """An operator's outputs come from its inputs."""
+    for node in nodes:
+        for output in node.outputs:
+            output.edges += [Edge(value, "operator") for value in node.inputs]
+        for value in node.inputs if node.outputs else ():
+            value.readers.append((node, "operator"))
+
+
+def _link_addresses(nodes: list[Node]) -> None:
+    """An input comes from the latest output at its address, or else from the first input there."""
+    latest: dict[int, Value] = {}
+    for value in (value for value in values_of(nodes) if value.tensor.address):
+        source = latest.get(value.tensor.address)
+        if not value.is_input or source is None:
+            latest[value.tensor.address] = value
+            if source and value.node.encloses and _is_inside(source.node, value.node):
+                value.edges.append(Edge(source, "address"))  # A module returns a child's result.
+            continue
+        value.edges.append(Edge(source, "address"))
+        # Graphs dump after the operator has run, so an input that it overwrote is taken from its writer.
+        if not source.is_input and is_overwritten(value.tensor, value.node):
+            value.tensor = source.tensor
+
+
+def _is_inside(node: Node, module: Node) -> bool:
+    return module.position - module.encloses <= node.position < module.position
+
+
+def _link_modules(nodes: list[Node]) -> None:
+    """A result that no recorded operator reads has gone into the code of its module."""
+    are_read = {edge.source for node in nodes for value in node.inputs for edge in value.edges}
+    without_module: list[Node] = []
+    for node in nodes:
+        while without_module and _is_inside(without_module[-1], node):
+            inner = without_module.pop()
+            inner.module = node
+            for value in (value for value in inner.results if value not in are_read and node.outputs):
+                value.readers.append((node, "nesting"))
+                for output in node.outputs:
+                    output.edges.append(Edge(value, "nesting"))
+        without_module.append(node)
+
+
+def _link_backward_calls(nodes: list[Node]) -> None:
+    """A backward call uses what its forward call has kept for it."""
+    forward_calls: dict[str, Node] = {}
+    for node in (node for node in nodes if node.is_of_module_dump):
+        before, forward, after = node.name.rpartition(".forward")
+        if forward:
+            forward_calls[f"{before}.backward{after}"] = node
+        elif call := forward_calls.get(node.name):
+            for output in node.outputs:
+                output.edges += [Edge(value, "nesting") for value in values_of([call])]

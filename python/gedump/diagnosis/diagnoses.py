@@ -1,0 +1,30 @@
+"""Every diagnosis. A new one is one more line here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from gedump.diagnosis.collective_hang.diagnose import collective_hangs
+from gedump.diagnosis.crash.diagnose import crashes
+from gedump.diagnosis.exception import failed_tasks
+from gedump.diagnosis.finding import Finding
+from gedump.diagnosis.mc2_hang.diagnose import mc2_hangs
+from gedump.diagnosis.nan.diagnose import bad_values
+from gedump.job.runs import Run
+
+DIAGNOSES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
+    crashes,
+    mc2_hangs,
+    collective_hangs,
+    bad_values,
+    failed_tasks,
+)
+"""Each gives its most telling finding first. None reads a file."""
+
+
+def diagnose(runs: Sequence[Run]) -> Iterator[Finding]:
+    for diagnosis in DIAGNOSES:
+        for run in runs:
+            for finding in diagnosis(run):
+                finding.age = run.age
+                yield finding

@@ -1,0 +1,101 @@
+"""The only thing that a diagnosis returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+
+from gedump.diagnosis.waits import Wait
+from gedump.records.facts import Fact
+from gedump.records.where import Moment, Process
+
+Certainty: TypeAlias = Literal["shown", "inferred", "unknown"]
+State: TypeAlias = Literal["faulted", "waiting", "silent", "absent"]
+_Evidence = TypeVar("_Evidence")
+
+
+class Level(IntEnum):
+    """How much a finding explains, the most first."""
+
+    OWN_FAULT = auto()
+    KERNEL_HANG = auto()
+    """MC2 kernels bypass the Flight Recorder, so a rank that waits in one looks late there."""
+    HANG = auto()
+    HANG_WITHOUT_CULPRIT = auto()
+    BAD_VALUE = auto()
+    TIMEOUT = auto()
+    """A log shows less of who waits for whom than a dump does."""
+    SYMPTOM = auto()
+    FAILED_TASK = auto()
+    """A task that waits for a peer fails too."""
+    UNDECIDED = auto()
+    HARMLESS = auto()
+    """From here on, a finding is no failure."""
+    NOTE = auto()
+    UNCHECKED = auto()
+    """Its fact is a problem, which prevents an all-clear."""
+
+
+class Ending(NamedTuple):
+    """A process's part in a failure."""
+
+    process: Process
+    state: State
+    at: Moment = Moment()
+    what: Fact | str = ""
+
+
+@dataclass(kw_only=True, eq=False)
+class Finding:
+    cause: str
+    level: Level
+    headline: Fact | None = None
+    """`None` if there are `details`, which the report makes it from."""
+    certainty: Certainty = "unknown"
+    facts: list[Fact] = field(default_factory=list)
+    culprits: list[Process] = field(default_factory=list)
+    suspects: list[Process] = field(default_factory=list)
+    victims: list[Process] = field(default_factory=list)
+    """They only wait for the culprits."""
+    operator: str | None = None
+    at: Moment = field(default_factory=Moment)
+    file: str | None = None
+    """It shows the facts that have no file of their own."""
+
+    may_be_victims: bool = False
+    """Whether its culprits would look the same if they only waited for another rank."""
+    may_follow: Level | None = None
+    """A finding of that level in the same run would explain this one."""
+    explains: list[str] = field(default_factory=list)
+    """The exception dumps of its tasks."""
+
+    endings: list[Ending] = field(default_factory=list)
+    waits: list[Wait[Process]] = field(default_factory=list)
+    missing_ranks: list[int] = field(default_factory=list)
+    details: object = None
+    """For a kind of finding that has a list of its own in the JSON."""
+
+    rule: str = ""
+    """Set by `first_that_applies`."""
+    age: int = 0
+    """That of its run. Set by `diagnose`."""
+
+
+def first_that_applies(
+    rules: Iterable[Callable[[_Evidence], Finding | None]], evidence: _Evidence
+) -> Finding | None:
+    for rule in rules:
+        if finding := rule(evidence):
+            finding.rule = rule.__name__
+            return finding
+    return None
+
+
+def note(fact: Fact) -> Finding:
+    return Finding(cause="", level=Level.NOTE, facts=[fact])
+
+
+def unchecked(fact: Fact) -> Finding:
+    return Finding(cause="", level=Level.UNCHECKED, facts=[fact])

@@ -1,0 +1,169 @@
+"""Bad values in one step of one device, with the facts that show them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from typing import Literal, TypeAlias
+
+from gedump.diagnosis.dataflow import graph_of, is_overwritten
+from gedump.diagnosis.nan.facts import facts_of, rival_of
+from gedump.diagnosis.nan.order import guess_bad_values, guess_masks
+from gedump.diagnosis.nan.origins import Origin, blamed_value, find_origins
+from gedump.diagnosis.nan.taints import mark
+from gedump.formats.msprobe.entries import UNRECORDED
+from gedump.job import clocks
+from gedump.job.steps import Step
+from gedump.records.base import Execution, Overflow, Unread
+from gedump.records.facts import Fact
+from gedump.records.tensor import Tensor
+from gedump.values.bad_values import Taint
+from gedump.values.operators import is_collective
+
+NumericKind: TypeAlias = Literal["nan", "inf", "saturation", "overflow_record"]
+Source: TypeAlias = Literal["operator", "outside", "unknown"]
+_KINDS: dict[Taint, NumericKind] = {Taint.NAN: "nan", Taint.SATURATED: "saturation"}
+
+
+class Reach(IntEnum):
+    """How far bad values got, the furthest first."""
+
+    END_OF_STEP = auto()
+    RECOVERED = auto()
+    """A later step has no fault."""
+    DIED_OUT = auto()
+    MASK = auto()
+    HARMLESS = auto()
+
+
+@dataclass(eq=False, kw_only=True)
+class Occurrence:
+    kind: NumericKind
+    record: Execution | Overflow
+    """The operator, unless it left no file."""
+    step: Step | None = None
+    position: int = 0
+    reach: Reach = Reach.END_OF_STEP
+    source: Source = "operator"
+    tensor: Tensor | None = None
+    is_mask: bool = False
+    is_weight: bool = False
+    is_given: bool = False
+    """Whether the operator had the values before it ran."""
+    is_guessed: bool = False
+    """Whether a guessed edge decides that it is the culprit."""
+    linked_by: Literal["address", "order", "task_id"] = "order"
+    spread: int = 0
+    last_affected: str | None = None
+    overflow: Overflow | None = None
+    facts: list[Fact] = field(default_factory=list)
+
+    @property
+    def op_name(self) -> str | None:
+        return self.record.op_name if isinstance(self.record, Execution) else None
+
+
+def occurrences_in(step: Step, unread: Sequence[Unread]) -> Iterator[Occurrence]:
+    """`unread` are the files that may hold further operators of the step."""
+    if step.is_clean:
+        return
+    # Plain arrays have no order, so each is a graph of its own.
+    graphs = (graph_of([item], at) for at, item in enumerate(step)) if step.is_loose else [graph_of(step)]
+    for nodes in graphs:
+        guess_masks(nodes)
+        marks = mark(nodes)
+        without_guesses = _culprit(find_origins(nodes, marks))
+        guess_bad_values(nodes, marks)
+        origins = find_origins(nodes, marks)
+        any_lasts, culprit = any(map(_lasts, origins)), _culprit(origins)
+        for origin in origins:
+            occurrence = _occurrence(origin, step, _reach(origin, any_lasts))
+            if origin is culprit:
+                occurrence.is_guessed |= _is_a_rival(without_guesses, culprit)
+                occurrence.facts += rival_of(origin, origins)
+            if occurrence.reach is not Reach.HARMLESS and not step.is_loose:
+                _add_doubts(occurrence, origin, step, unread)
+            yield occurrence
+
+
+def _lasts(origin: Origin) -> bool:
+    return origin.reaches_the_end and not origin.bad.is_mask
+
+
+def _reach(origin: Origin, any_lasts: bool) -> Reach:
+    if origin.is_harmless:
+        return Reach.HARMLESS
+    if origin.bad.is_mask:
+        return Reach.MASK
+    # If nothing reaches the end, values that nothing absorbed may have left through another output.
+    may_have_left = not any_lasts and not all(end.absorber for end in origin.ends)
+    return Reach.END_OF_STEP if origin.reaches_the_end or may_have_left else Reach.DIED_OUT
+
+
+def _culprit(origins: list[Origin]) -> Origin | None:
+    any_lasts = any(map(_lasts, origins))
+    return min(origins, key=lambda origin: _reach(origin, any_lasts), default=None)
+
+
+def _is_a_rival(other: Origin | None, culprit: Origin) -> bool:
+    """Later values of unknown source are none: they may well be the culprit's."""
+    if other is None or other.value is culprit.value:
+        return False
+    node = other.value.node
+    return node.position < culprit.value.node.position or (node.knows_inputs and not other.value.is_input)
+
+
+def _occurrence(origin: Origin, step: Step, reach: Reach) -> Occurrence:
+    value = blamed_value(origin)
+    node, tensor = value.node, value.tensor
+    later = [position for position in origin.positions if position > node.position]
+    has_inputs = value.is_input or node.knows_inputs
+    has_guesses = any(edge and edge.link == "order" for edge in origin.holders.values())
+    return Occurrence(
+        kind=_KINDS.get(origin.marks[value].taint, "inf"),
+        record=step[node.position],
+        step=step,
+        position=node.position,
+        reach=reach,
+        source="outside" if value.is_input else "operator",
+        tensor=tensor,
+        is_mask=origin.bad.is_mask,
+        is_weight=origin.is_weight,
+        is_given=value.is_input and not is_overwritten(tensor, node),
+        is_guessed=not has_inputs and not step.is_loose,
+        linked_by="address" if has_inputs and tensor.address and not has_guesses else "order",
+        spread=len(later),
+        last_affected=step[later[-1]].op_name if later else None,
+        facts=facts_of(origin, value, later, step),
+    )
+
+
+def _add_doubts(occurrence: Occurrence, origin: Origin, step: Step, unread: Sequence[Unread]) -> None:
+    """An operator is not blamed for what it may have received from elsewhere."""
+    execution = step[occurrence.position]
+    if occurrence.source == "operator" and is_collective(execution.op_type, execution.op_name):
+        occurrence.source = "unknown"
+        occurrence.facts.append(Fact("nan.from_other_ranks"))
+    if origin.value.node.knows_inputs and occurrence.source == "operator":
+        return
+    if not occurrence.is_weight and any(
+        item.file == execution.file and item.message == UNRECORDED for item in unread
+    ):
+        occurrence.source = "unknown"
+        occurrence.facts.append(Fact("nan.in_compiled_code"))
+    _add_unread_operators(occurrence, step, unread)
+
+
+def _add_unread_operators(occurrence: Occurrence, step: Step, unread: Sequence[Unread]) -> None:
+    record, position = occurrence.record, occurrence.position
+    earlier = [
+        item for item in unread if item.file != record.file and not clocks.is_before(record.at, item.at)
+    ]
+    just_before = [
+        item for item in earlier if not (position and clocks.is_before(item.at, step[position - 1].at))
+    ]
+    if just_before and occurrence.source == "operator":
+        occurrence.source = "unknown"
+    if earlier:
+        occurrence.facts.append(Fact("nan.in_unread_file", path=(just_before or earlier)[-1].file.path))

@@ -1,1 +1,0 @@
-"""What `gedump show` and `gedump ls` tell of files, as plain data."""

@@ -1,0 +1,73 @@
+"""The only code that compares times. Each host has its own clock, and a time may be unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from statistics import median
+from typing import TypeVar
+
+from gedump.records.base import Record
+from gedump.records.where import Moment
+
+SAME_RUN_SECONDS = 3600
+"""On one clock, files of one kind that are further apart belong to different runs."""
+CLOCK_SKEW_SECONDS = 27 * 3600
+"""The clocks of two hosts may differ by this much, since time zones span 26 hours."""
+_STALE_SECONDS = 300
+_UNKNOWN = 1 << 62
+_T = TypeVar("_T")
+_R = TypeVar("_R", bound=Record)
+
+
+def order(moment: Moment) -> int:
+    """A key that sorts the earliest first, and unknown times last."""
+    return moment.micros or _UNKNOWN
+
+
+def earliest(moments: Iterable[Moment]) -> Moment:
+    return min(filter(None, moments), key=order, default=Moment())
+
+
+def latest(moments: Iterable[Moment]) -> Moment:
+    return max(filter(None, moments), key=order, default=Moment())
+
+
+def latest_first(items: Iterable[_T], time_of: Callable[[_T], Moment]) -> list[_T]:
+    """Those of one second keep their order, since devices write at the same moment."""
+    return sorted(items, key=lambda item: -int(time_of(item).seconds))
+
+
+def seconds_between(first: Moment, second: Moment) -> float | None:
+    """`None` if either is unknown, or if only one has a year."""
+    if first and second and first.is_yearless == second.is_yearless:
+        return second.seconds - first.seconds
+    return None
+
+
+def is_before(first: Moment, second: Moment, by_more_than: float = 0) -> bool:
+    """Whether one clock shows it."""
+    gap = seconds_between(first, second)
+    return gap is not None and gap > by_more_than
+
+
+def distance(one: Moment, other: Moment) -> float:
+    """In seconds. It is 0 where the clocks cannot tell the two apart."""
+    return abs(seconds_between(one, other) or 0)
+
+
+def bursts(records: Iterable[_R]) -> list[list[_R]]:
+    """Cuts where nothing was written for an hour. The earliest comes first."""
+    ordered = sorted(records, key=lambda record: record.at.micros)
+    found = [ordered[:1]] if ordered else []
+    for previous, record in pairwise(ordered):
+        if record.at.seconds - previous.at.seconds > SAME_RUN_SECONDS:
+            found.append([])
+        found[-1].append(record)
+    return found
+
+
+def stale(records: Sequence[_R]) -> list[_R]:
+    """Those that are minutes older than most."""
+    usual = median(record.at.seconds for record in records)
+    return [record for record in records if record.at and usual - record.at.seconds >= _STALE_SECONDS]

@@ -1,0 +1,112 @@
+"""The entries of `failures`. A finding without details of its own is told here."""
+
+from __future__ import annotations
+
+import os
+
+from gedump.diagnosis.finding import Finding
+from gedump.job import clocks
+from gedump.records.facts import Fact
+from gedump.records.where import Process
+from gedump.report.analysis.conclusion import conclusion_of
+from gedump.report.results import Citation, Failure, Member, WaitLink
+from gedump.report.terminal import Rows
+from gedump.report.wording import (
+    abridged,
+    advice_for,
+    label_of,
+    name_of,
+    names_of,
+    said,
+    say,
+    show_command,
+    text_of,
+    topic_of,
+)
+
+
+def failure_of(finding: Finding) -> Failure:
+    assert finding.headline
+    source, headline = topic_of(finding.headline), say(finding.headline)
+    advice = said(finding.facts, "Next") + advice_for(
+        source, finding.cause, has_culprit=bool(finding.culprits)
+    )
+    advice += [show_command(path) for path in finding.explains[:1] if said(finding.facts, "Dump")]
+    labels = dict.fromkeys(
+        label for label in map(label_of, finding.facts) if label not in ("Culprit", "Why", "Next")
+    )
+    return Failure(
+        source=source,
+        conclusion=conclusion_of(finding, headline[0].upper() + headline[1:], advice),
+        culprit=_culprit(finding),
+        time=finding.at.iso(),
+        details={label: said(finding.facts, label) for label in labels},
+        missing_ranks=finding.missing_ranks,
+        members=_members(finding),
+        waits=[
+            WaitLink(names_of(wait.waiters), names_of(wait.awaited), say(wait.place) if wait.place else "")
+            for wait in finding.waits
+        ],
+        suspect_ranks=sorted({process.rank for process in finding.suspects if process.rank is not None}),
+    )
+
+
+def _culprit(finding: Finding) -> str:
+    culprits, remarks = finding.culprits, said(finding.facts, "Culprit")
+    if finding.suspects:
+        return f"unknown; suspects: {names_of(finding.suspects)}"
+    if not culprits:
+        return ", ".join(remarks) or "unknown"
+    first, place = culprits[0], []
+    is_host_in_name = first.rank is None and first.device is not None and first.server
+    if first.host and not is_host_in_name and all(process.host == first.host for process in culprits):
+        place.append(first.host)
+    if len(culprits) == 1 and first.device is not None and first.rank is not None:
+        place.append(f"device {first.device}")
+    return ", ".join([names_of(culprits) + (f" ({', '.join(place)})" if place else ""), *remarks])
+
+
+def _identity(process: Process) -> tuple[int | None, int]:
+    """Processes without a rank can look alike."""
+    return process.rank, id(process) if process.rank is None else 0
+
+
+def _members(finding: Finding) -> list[Member]:
+    times = [ending.at for ending in finding.endings]
+    start = clocks.earliest(at for at in times if not at.is_yearless) or clocks.earliest(times)
+    culprits = set(map(_identity, finding.culprits))
+    members = []
+    for process, state, at, what in finding.endings:
+        seconds = clocks.seconds_between(start, at)
+        member = Member(
+            name=name_of(process), state=state, rank=process.rank, host=process.host, what=text_of(what)
+        )
+        member.device, member.pid, member.seconds = process.device, process.pid, seconds and round(seconds, 6)
+        member.is_culprit = _identity(process) in culprits
+        members.append(member)
+    return sorted(members, key=lambda member: (member.rank is None, member.rank or 0))
+
+
+def _cited(citation: Citation) -> str:
+    if citation.file is None or citation.line is None:
+        return citation.text
+    return f"{citation.text}  [{os.path.basename(citation.file)}:{citation.line}]"
+
+
+def failure_rows(failure: Failure) -> Rows:
+    """The answer, the evidence, then what to do."""
+    told = failure.conclusion
+    # The chain matters where it is the reason. A single link says no more than the evidence does.
+    links = [link for link in failure.waits if link.awaited] if told.certainty != "shown" else []
+    chain = [
+        f"{link.waiters} -> {link.awaited}" + (f" in {link.place}" if link.place else "") for link in links
+    ]
+    missing = Fact(f"{failure.source}.missing", ranks=failure.missing_ranks)
+    return [
+        ("Culprit", [failure.culprit]),
+        ("Why", list(map(_cited, told.evidence))),
+        *failure.details.items(),
+        ("Waits", abridged(chain, 5) if len(chain) > 1 else []),
+        ("Missing", [say(missing)] if failure.missing_ranks else []),
+        ("Next", told.advice),
+    ]

@@ -1,0 +1,127 @@
+"""The entries of `numerics`."""
+
+from __future__ import annotations
+
+from gedump.diagnosis.dataflow import held_tensors
+from gedump.diagnosis.nan.diagnose import Repeats
+from gedump.diagnosis.nan.occurrences import Reach
+from gedump.records.base import Execution
+from gedump.records.statistics import tensor_statistics
+from gedump.records.where import natural_key
+from gedump.report.results import Findings, Numeric
+from gedump.report.tensors import spots_lines, statistics_table
+from gedump.report.terminal import Rows
+from gedump.report.wording import abridged, counted, levels, listed, say, show_command
+
+_KINDS = {"nan": "NaN", "inf": "Inf", "saturation": "Saturation", "overflow_record": "Overflow"}
+_HOW = {"operator": "begins in", "outside": "arrives from outside at", "unknown": "is first seen in"}
+_MAX_TENSORS_IN_JSON = 32
+_MAX_TENSORS = 8
+
+
+def numeric_of(repeats: Repeats) -> Numeric:
+    """The only code that fills the keys for the first occurrence, and those for all, such as `steps`."""
+    first, wheres = repeats.occurrences[0], [item.record.where for item in repeats.occurrences]
+    record, where = first.record, wheres[0]
+    numeric = Numeric(
+        kind=first.kind,
+        benign=first.reach is Reach.HARMLESS,
+        op_name=first.op_name,
+        op_type=None,
+        file=record.file.path,
+        source=first.source,
+        evidence=list(map(say, first.facts)),
+        linked_by=first.linked_by,
+        spread=first.spread,
+        last_affected=first.last_affected,
+        host=where.host,
+        device=where.device,
+        model=where.model,
+        step=where.step,
+        run=where.run,
+        rank=where.rank,
+        time=record.at.iso(),
+        repeats=len(wheres) - 1,
+        hosts=sorted({where.host for where in wheres}, key=natural_key),
+        devices=sorted({where.device for where in wheres if where.device is not None}),
+        steps=sorted({where.step for where in wheres if where.step is not None}),
+        first_ranks=repeats.first_ranks,
+        tensors=[],
+        is_weight=first.is_weight,
+    )
+    if isinstance(record, Execution):
+        numeric.op_type, numeric.site = record.op_type, record.site or None
+        numeric.tensors = list(map(tensor_statistics, held_tensors(record)[:_MAX_TENSORS_IN_JSON]))
+    if first.overflow:
+        numeric.record_file, numeric.causes = first.overflow.file.path, first.overflow.causes
+    return numeric
+
+
+def operator_name(finding: Numeric) -> str:
+    if finding.op_name is None:
+        return "an unknown operator"
+    return finding.op_name + (f" ({finding.op_type})" if finding.op_type else "")
+
+
+def numeric_headline(finding: Numeric, findings: Findings) -> str:
+    """It names the host and the run where the findings have several."""
+    how = "recorded for" if finding.kind == "overflow_record" else _HOW[finding.source]
+    if finding.is_weight:
+        how = "in a weight of"
+    elif finding.time is None and not finding.op_type:
+        how = "in"
+    host = findings.shown_host(finding.host)
+    run = finding.run if any(other.run != finding.run for other in findings.numerics[:1000]) else None
+    # A folder that is named after a rank does not tell the device.
+    rank = finding.rank if finding.time is None else None
+    device = finding.device if rank is None else None
+    where = levels(host=host, run=run, rank=rank, device=device, model=finding.model, step=finding.step)
+    return f"{_KINDS[finding.kind]} {how} {operator_name(finding)}" + (f", {where}" if where else "")
+
+
+def numeric_rows(finding: Numeric, findings: Findings) -> Rows:
+    answer = operator_name(finding)
+    if finding.is_weight:
+        answer = f"a weight of {answer}"
+    elif finding.source == "outside":
+        answer = f"unknown: the values were bad before {answer} ran"
+    elif finding.source == "unknown":
+        answer = f"unknown: {answer}, or something before it"
+    places = [f"hosts {', '.join(abridged(finding.hosts, 4))}"] if len(finding.hosts) > 1 else []
+    places += [listed("device", finding.devices)] if len(finding.devices) > 1 else []
+    places += [listed("step", finding.steps)] if len(finding.steps) > 1 else []
+    repeats = ", ".join([counted(finding.repeats + 1, "time"), *places])
+    where = levels(host=findings.shown_host(finding.host) or None, rank=finding.rank, run=finding.run)
+    return [
+        ("Culprit", [answer]),
+        ("Where", [where] if where and (finding.time or finding.rank is not None) else []),
+        ("Why", finding.evidence),
+        ("Code", [finding.site] if finding.site else []),
+        ("Values", spots_lines(finding.spots)),
+        ("Seen", [repeats] if finding.repeats else []),
+        ("Tensors", abridged(statistics_table(finding.tensors), _MAX_TENSORS + 1)),
+        ("Next", [show_command(finding.file)]),
+    ]
+
+
+def _what(finding: Numeric) -> str:
+    is_negative = finding.kind == "inf" and not any(tensor.pos_inf for tensor in finding.tensors)
+    return "-Inf" if is_negative else finding.kind.capitalize()
+
+
+def other_numeric_rows(findings: Findings) -> Rows:
+    """What an overflow record's operator holds is in the record's own entry."""
+    numerics, verdict = findings.numerics, findings.verdict
+    recorded = {finding.file for finding in numerics if finding.record_file}
+    others = [
+        finding
+        for finding in numerics
+        if finding is not verdict
+        and not finding.benign
+        and (finding.record_file or finding.file not in recorded)
+    ]
+    lines = ["; ".join([numeric_headline(item, findings), *item.causes]) for item in others[:7]]
+    benign = [
+        f"{_what(item)} in {operator_name(item)}: {item.evidence[-1]}" for item in numerics if item.benign
+    ]
+    return [("Also", abridged(lines + [""] * len(others[7:]), 7)), ("Benign", abridged(benign, 4))]

@@ -1,0 +1,102 @@
+"""The findings of `gedump analyze` in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gedump.report.analysis.exceptions import exception_headline, exception_rows
+from gedump.report.analysis.failures import failure_rows
+from gedump.report.analysis.incidents import incident_headline, incident_rows
+from gedump.report.analysis.numerics import numeric_headline, numeric_rows, other_numeric_rows
+from gedump.report.results import Findings
+from gedump.report.terminal import Section, closing_rows, sections_text
+from gedump.report.wording import abridged, counted
+
+_MAX_INCIDENTS = 4
+
+
+def analysis_text(findings: Findings) -> str:
+    return sections_text(analysis_sections(findings))
+
+
+def analysis_sections(findings: Findings) -> list[Section]:
+    """The section of the conclusion comes first."""
+    lists = {"failures": _failures, "incidents": _incidents, "exceptions": _exceptions, "numerics": _numerics}
+    lead, index = findings.lead or ("", 0)
+    sections = [section for name, own in lists.items() if name != lead for section in own(findings, None)]
+    if findings.lead:
+        sections[:0] = lists[lead](findings, index)
+    elif findings.conclusion:
+        sections.insert(0, (findings.conclusion.headline, []))
+    closing = [("Workers", [", ".join(findings.extras.workers)] if findings.extras.workers else [])]
+    return [*sections, ("", closing + closing_rows(findings.notes, findings.problems, findings.ignored))]
+
+
+def _failures(findings: Findings, lead: int | None) -> Iterator[Section]:
+    """One in full, and a line for each other."""
+    if findings.failures:
+        first = findings.failures[lead or 0]
+        others = [
+            f"{item.time or ''} {item.conclusion.headline}".strip()
+            for item in findings.failures
+            if item is not first
+        ]
+        yield first.conclusion.headline, [*failure_rows(first), ("Also", abridged(others, 5))]
+    elif count := findings.processes:
+        yield f"No failure in what {count:,} {'process' if count == 1 else 'processes'} recorded", []
+
+
+def _incidents(findings: Findings, lead: int | None) -> Iterator[Section]:
+    indexes = sorted(range(len(findings.incidents)), key=lambda index: index != lead)
+    for index in indexes[:_MAX_INCIDENTS]:
+        incident = findings.incidents[index]
+        yield (
+            incident_headline(incident, dated=len(indexes) > 1),
+            incident_rows(incident, _task(findings, index)),
+        )
+    if rest := len(indexes[_MAX_INCIDENTS:]):
+        yield f"... and {counted(rest, 'more incident')}; --json lists them all", []
+
+
+def _task(findings: Findings, index: int) -> list[str]:
+    """The exception dumps of an incident."""
+    if not (reports := [report for report in findings.exceptions if report.incident == index]):
+        return []
+    incident = findings.incidents[index]
+    culprits = {(rank.host, rank.device) for rank in incident.ranks if rank.rank in incident.culprit_ranks}
+    report = next((report for report in reports if (report.host, report.device) in culprits), reports[0])
+    tiling = "" if report.tiling_size is None else f", {counted(report.tiling_size, 'byte')} of tiling"
+    lines = [f"{exception_headline(report, findings)}: {counted(len(report.arguments), 'argument')}{tiling}"]
+    if len(reports) > 1:
+        lines.append(f"and {counted(len(reports) - 1, 'more exception dump')} of this incident")
+    return lines
+
+
+def _exceptions(findings: Findings, lead: int | None) -> Iterator[Section]:
+    """The latest that nothing else explains, and a line for each of another kind."""
+    reports = findings.exceptions
+    hangs = {
+        at for at, incident in enumerate(findings.incidents) if incident.kind not in ("healthy", "undecided")
+    }
+    indexes = [
+        index
+        for index, item in enumerate(reports)
+        if index == lead or (item.like is None and item.failure is None and item.incident not in hangs)
+    ]
+    if indexes:
+        first, *others = sorted(indexes, key=lambda at: (at == lead, reports[at].time or ""), reverse=True)
+        rows = exception_rows(reports[first], [report for report in reports if report.like == first])
+        lines = [
+            f"{reports[at].time or ''} {exception_headline(reports[at], findings)}".strip() for at in others
+        ]
+        yield exception_headline(reports[first], findings), [*rows, ("Also", abridged(lines, 6))]
+
+
+def _numerics(findings: Findings, lead: int | None) -> Iterator[Section]:
+    """The leading one is always the verdict."""
+    others = other_numeric_rows(findings)
+    if verdict := findings.verdict:
+        yield numeric_headline(verdict, findings), numeric_rows(verdict, findings) + others
+    elif findings.operators:
+        scope = ", as far as they are readable" if findings.problems else ""
+        yield f"No numeric fault in {counted(findings.operators, 'operator run')}{scope}", others

@@ -1,0 +1,1 @@
+"""The result of `gedump compare`, as its JSON, as text and as CSV."""

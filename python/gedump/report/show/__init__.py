@@ -1,0 +1,1 @@
+"""What `gedump show`, `ls` and `explain` tell, as plain data and as text."""

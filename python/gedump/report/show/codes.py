@@ -1,0 +1,96 @@
+"""`gedump.explain`: what an error code means."""
+
+from __future__ import annotations
+
+import re
+
+import msgspec
+
+from gedump.errors import ArgumentError
+from gedump.formats.logs.codes import (
+    Code,
+    CoreError,
+    core_errors,
+    core_errors_named,
+    look_up,
+    numbers_in_masks,
+)
+from gedump.report.wording import advice_for
+
+_FAMILIES = {
+    "return": "a return code of ACL or the runtime",
+    "aclnn": "a return code of an aclnn operator",
+    "ecode": "a code of CANN's error block",
+    "torch_npu": "a code of torch_npu",
+    "hccl_result": "a result of HCCL",
+    "retCode": "a task's retCode",
+}
+_WITHOUT_CAUSE = {
+    "(wrapper)": "it only says that a call failed; run gedump analyze on the plog files to find why",
+    "(consequence)": "it follows from another failure, often on another rank; run gedump analyze on all logs",
+    "(none)": "it does not end a job",
+}
+_CAUSE_OF_KIND = {"hardware": "hardware", "timeout": "aicore_timeout", "trap": "kernel_assert"}
+
+
+class Explanation(msgspec.Struct, kw_only=True):
+    """One reading of a code."""
+
+    code: str
+    family: str
+    symbol: str
+    meaning: str
+    cause: str | None
+    advice: list[str]
+
+
+def explain(code: str | int) -> list[Explanation]:
+    """Looks up a return code, an E-code, an ERR code, or an AI Core's error mask, number or symbol.
+
+    A small number may mean several things, and each is returned.
+    """
+    text = str(code).strip(" \t:,.()[]'\"\uff1a")
+    if pasted := re.search(r"[a-z] .*?\b([1-5]\d{5}|E[0-9A-Z]\d{4}|ERR\d{5})\b", text[:1000]):
+        text = pasted[1]
+    known = look_up(f"{int(text, 16):#x}" if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", text) else text)
+    found = [_of_code(text, known)] if known else []
+    found += [_of_core_error(text, error) for error in _core_readings(text)]
+    if not found:
+        raise ArgumentError(
+            f"{text[:40]!r} is no code that gedump knows; try one such as 507011, EI0002 or 0x800000"
+        )
+    return found
+
+
+def _core_readings(text: str) -> list[CoreError]:
+    parts = [part.strip() for part in text.split(",")]
+    if all(re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}|0", part) for part in parts) and not look_up(text):
+        return core_errors(numbers_in_masks([int(part, 16) for part in parts]), "A2")
+    if all(re.fullmatch(r"[0-9]{1,4}", part) for part in parts):
+        numbers = list(map(int, parts))
+        return core_errors(numbers, "A2") + core_errors(numbers, "A5")
+    return core_errors_named(text)
+
+
+def _of_code(text: str, code: Code) -> Explanation:
+    advice = advice_for("logs", code.cause)
+    return Explanation(
+        code=text,
+        family=_FAMILIES[code.family],
+        symbol=code.symbol,
+        meaning=code.meaning,
+        cause=code.cause if advice else None,
+        advice=advice or [_WITHOUT_CAUSE[code.cause]],
+    )
+
+
+def _of_core_error(text: str, error: CoreError) -> Explanation:
+    cause = _CAUSE_OF_KIND.get(error.kind, "aicore_error")
+    return Explanation(
+        code=text,
+        family=f"AI Core error {error.number} on {error.chips.replace(',', ', ')}",
+        symbol=error.symbol,
+        meaning=error.meaning,
+        cause=cause,
+        advice=advice_for("logs", cause),
+    )

@@ -1,0 +1,45 @@
+"""A tensor's statistics, and where its values are bad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gedump.records.statistics import TensorStatistics
+from gedump.report.results import Spots
+from gedump.report.terminal import table
+from gedump.report.wording import say
+from gedump.values.spots import Places
+
+STATISTICS_COLUMNS = ["", "", "min", "max", "mean", "L2", "NaN", "+Inf", "-Inf", "at limit"]
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.5g}"
+
+
+def statistics_cells(tensor: TensorStatistics) -> list[object]:
+    counts = (tensor.nan, tensor.pos_inf, tensor.neg_inf, tensor.at_limit)
+    return [
+        f"{tensor.role} {tensor.index}",
+        f"{tensor.dtype}{tensor.shape}",
+        *map(number, (tensor.min, tensor.max, tensor.mean, tensor.l2_norm)),
+        *("-" if count is None else count for count in counts),
+    ]
+
+
+def statistics_table(tensors: Sequence[TensorStatistics]) -> list[str]:
+    return table([STATISTICS_COLUMNS, *map(statistics_cells, tensors)]) if tensors else []
+
+
+def spots_lines(spots: Spots | None) -> list[str]:
+    if spots is None:
+        return []
+    examples = [
+        f"{item.index} = {item.value}" + (f" (golden {item.golden})" if item.golden else "")
+        for item in spots.examples
+    ]
+    return [spots.summary, ", ".join(examples[: 2 if spots.examples[0].golden else 4])]
+
+
+def spots_of(places: Places | None) -> Spots | None:
+    return places and Spots(", ".join(map(say, places.summary)), places.examples, places.map)
