@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := Cargo.toml Cargo.lock build.rs pyproject.toml $(shell find src proto -type f)
 
-.PHONY: demo test lint bench accuracy
+.PHONY: demo test lint bench accuracy mutation
 
 demo: .venv/product
 	$(BIN)/gedump demo
@@ -26,6 +26,9 @@ bench: .venv/tools
 
 accuracy: .venv/torch
 	$(BIN)/python benchmarks/accuracy.py $(ONLY)
+
+mutation: .venv/tools
+	$(BIN)/python benchmarks/mutation.py $(ONLY)
 
 .venv/torch: .venv/tools
 	$(BIN)/pip install --quiet --disable-pip-version-check torch transformers

@@ -144,6 +144,7 @@ def test_a_pickle_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_4096_ranks_fit_one_screen(cli, tmp_path):
     lines = cli("analyze", RecordedJob(8, 512, 1).hold_up(777).write(tmp_path)).stdout.splitlines()
     assert (len(lines) <= 24, lines[2]) == (True, "Culprit  rank 777")

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from datetime import timedelta
 
 import pytest
@@ -10,6 +11,8 @@ from gedump.report.wording import advice_for
 from synth.exceptions import cast_arguments, write_fault
 from synth.logs import CORE_FAULT, KERNEL, OUT_OF_MEMORY, START, LoggedJob, traceback
 from synth.megamoe import Job
+from synth.operators import step
+from synth.values import NAN, values
 
 KEY_ERROR = traceback("KeyError: 'labels'")
 STAMP = "[ERROR] 2026-04-08-01:00:09 (PID:77, Device:1, RankID:9) {}\n"
@@ -322,3 +325,40 @@ def test_a_rank_that_timed_out_in_gloo_is_no_culprit(console):
     message = "RuntimeError: [unbound_buffer.cc:78] Timed out waiting 8000ms for recv operation to complete"
     conclusion = console(f"[rank0]: {message}\n").conclusion
     assert (conclusion.cause, conclusion.culprit_ranks) == ("hccl_timeout", [])
+
+
+FORMS_OF_A_LINE = {
+    "upper case": str.upper,
+    "lower case": str.lower,
+    "huge numbers": lambda text: re.sub(r"\d+", "9" * 5000, text),
+    "numbers past 64 bits": lambda text: re.sub(r"\d+", "9" * 25, text),
+    "digits of another script": lambda text: re.sub(r"\d", "\u0663", text),
+}
+
+
+@pytest.mark.parametrize("form", FORMS_OF_A_LINE)
+def test_a_line_that_matches_a_signature_in_any_form_is_no_internal_error(cli, tmp_path, form):
+    for signature in signatures():
+        job = LoggedJob(tmp_path / signature.name, 2, 1)
+        job.time_out(0, "tp")
+        job.write(1, 2436, FORMS_OF_A_LINE[form](signature.example).splitlines())
+        assert cli("analyze", job.root).exit_code in (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("exception", "lead"),
+    [
+        ("ValueError: the loss is NaN", "nan"),
+        ("RuntimeError: probability tensor contains either `inf`, `nan` or element < 0", "nan"),
+        ("AssertionError: found NaN/Inf in gradients.", "nan"),
+        ("FileNotFoundError: /data/nan/train.bin", "host_error"),
+        ("ValueError: cannot read /data/nan/train.bin", "host_error"),
+        ("ValueError: no column 'nan'", "host_error"),
+        ("KeyError: nan", "host_error"),
+        ("ValueError: nan_policy must be set", "host_error"),
+    ],
+)
+def test_only_a_complaint_of_bad_values_gives_way_to_a_nan_dump(tmp_path, exception, lead):
+    step(tmp_path / "nan").op("sqrt", values(NAN))
+    (tmp_path / "nan" / "nan.log").write_text(traceback(exception, "[rank0]: "))
+    assert blame(tmp_path)[0] == lead

@@ -87,3 +87,11 @@ def test_an_exception_is_recognised_from_inside_its_folder(data, tmp_path, monke
     shutil.copy(next(data.rglob("exception_info.2.5.*")), folder / f"Add.add.5.{EPOCH}")
     monkeypatch.chdir(folder)
     assert len(gedump.analyze(".").exceptions) == 1
+
+
+@pytest.mark.parametrize("seconds", range(-3, 2))
+def test_devices_that_fail_together_are_no_culprits_at_any_time_of_day(tmp_path, seconds):
+    midnight = 1_792_195_200 * 10**6
+    for device in range(8):
+        write_fault(tmp_path, cast_arguments(), midnight + seconds * 10**6 + device * 250_000, device=device)
+    assert gedump.analyze(tmp_path).conclusion.culprit_devices == []

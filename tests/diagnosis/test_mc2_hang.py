@@ -229,6 +229,7 @@ def test_the_rules_for_windows(tmp_path, usual, odd, expected):
     assert verdicts(tmp_path) == [expected]
 
 
+@pytest.mark.slow
 def test_a_large_job_fits_one_screen(cli, tmp_path):
     Job("a5", 384, faults=[(rank, 2, 4) for rank in range(3, 384, 7)], execution=1).write(
         tmp_path, on_hosts(8)
@@ -348,6 +349,7 @@ def test_an_unsupported_file_prevents_an_all_clear_and_is_a_note_beside_a_findin
     assert (findings.exit_status, findings.problems, "1 file skipped" in findings.notes[0]) == (1, [], True)
 
 
+@pytest.mark.slow
 def test_the_culprits_are_always_among_the_planted_ones(tmp_path):
     outcomes = Counter(try_hang(seed, tmp_path / str(seed), [2, 3, 4, 8, 12, 16]) for seed in range(240))
     assert outcomes["wrong"] == 0

@@ -6,13 +6,7 @@ import pytest
 import gedump
 from gedump.values.operators import Kind, kind_of
 from synth.operators import EPOCH, Stored, fractal_nz, step
-from synth.values import INF, NAN, summary, values
-
-
-def masked(fill):
-    array = values()
-    array[:, 20:] = fill
-    return array
+from synth.values import INF, NAN, masked, summary, values
 
 
 def at(address, array):
@@ -275,3 +269,31 @@ def test_the_verdict_names_a_host_only_if_there_are_several(cli, tmp_path):
 )
 def test_a_final_d_may_mark_a_variant_or_dimensions(op_type, kind):
     assert kind_of(op_type) is kind
+
+
+@pytest.mark.parametrize(
+    ("op_type", "kind"),
+    [
+        ("ResizeBilinearV2", Kind.UNKNOWN),
+        ("Functional.upsample_bilinear2d", Kind.UNKNOWN),
+        ("aten::upsample_trilinear3d", Kind.UNKNOWN),
+        ("Renorm", Kind.UNKNOWN),
+        ("QKVParallelLinear", Kind.PRODUCT),
+        ("Conv2D", Kind.PRODUCT),
+        ("npu_add_rms_norm", Kind.NORMALIZING),
+        ("LlamaRMSNorm", Kind.NORMALIZING),
+    ],
+)
+def test_only_a_whole_last_word_gives_an_unlisted_operator_a_kind(op_type, kind):
+    assert kind_of(op_type) is kind
+
+
+@pytest.mark.parametrize(
+    "op_type", ["Div", "RealDiv", "Reciprocal", "Inv", "Rsqrt", "aclnnReciprocal", "Pow"]
+)
+@both_ways
+def test_dividing_by_an_overflow_is_never_benign(tmp_path, op_type, with_inputs):
+    typed_chain(
+        step(tmp_path), [("Square", values(INF)), (op_type, values(0)), ("Mul", values(0))], with_inputs
+    )
+    assert summary(tmp_path) == (1, [("Square0", "inf", False)])

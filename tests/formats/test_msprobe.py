@@ -9,26 +9,10 @@ import numpy as np
 import pytest
 
 import gedump
+from synth.modules import call, tensor, write_step
 from synth.operators import EPOCH, Stored, dump_bytes
 
 NAN, INF = math.nan, math.inf
-
-
-def tensor(high, low=-1.0, **more):
-    figures = {"Max": high, "Min": low, "Mean": 0.01, "Norm": 9.0}
-    figures = dict.fromkeys(figures, NAN) if math.isnan(high) else figures
-    return {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [2, 3], **figures, **more}
-
-
-def call(given, result, **more):
-    return {"input_args": [given], "input_kwargs": {}, "output": [result], **more}
-
-
-def write(root, entries, process="proc7"):
-    path = root / "step0" / process / "dump.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"task": "statistics", "level": "mix", "data": entries}, indent=1))
-    return path
 
 
 def save_tensor(path, array, strides, offset=0):
@@ -66,9 +50,9 @@ FAULT = {
 
 
 def test_masks_and_unwritten_memory_are_no_fault_and_a_module_inherits_from_its_calls(tmp_path):
-    write(tmp_path, SOUND)
+    write_step(tmp_path, SOUND)
     assert gedump.analyze(tmp_path).exit_status == 0
-    path = write(tmp_path, SOUND | FAULT)
+    path = write_step(tmp_path, SOUND | FAULT)
     frames = ["File /x/torch/nn/a.py, line 1, in f, \n x", "File /job/model.py, line 7, in forward, \n x"]
     path.with_name("stack.json").write_text(json.dumps({"0": [["Torch.sqrt.0.forward"], frames]}))
     for root in tmp_path, shutil.make_archive(tmp_path.with_suffix(".packed"), "gztar", tmp_path):
@@ -77,7 +61,7 @@ def test_masks_and_unwritten_memory_are_no_fault_and_a_module_inherits_from_its_
 
 
 def test_a_nan_that_appears_between_modules_is_blamed_on_their_parent(tmp_path):
-    write(tmp_path, {name: entry for name, entry in FAULT.items() if name.startswith("Module")})
+    write_step(tmp_path, {name: entry for name, entry in FAULT.items() if name.startswith("Module")})
     assert gedump.analyze(tmp_path).conclusion.op_name == "Module.mlp.Mlp.forward.0"
 
 
@@ -87,7 +71,7 @@ def test_a_model_that_returns_a_childs_result_is_not_blamed_when_another_child_d
         "Module.pooler.Pooler.forward.0": call(tensor(NAN), tensor(0.5)),
         "Module.Model.forward.0": call(tensor(2.0), tensor(NAN)),
     }
-    write(tmp_path, entries)
+    write_step(tmp_path, entries)
     assert [item.op_name for item in gedump.analyze(tmp_path).numerics] == ["Module.encoder.Linear.forward.0"]
 
 
@@ -108,7 +92,7 @@ def test_an_overflow_explains_a_nan_in_its_parents_code_but_not_after_a_clean_re
         "Module.b.out.Linear.forward.0": call(half(NAN), half(NAN)),
         "Module.b.Attention.forward.0": call(half(first_result + 1), half(NAN)),
     }
-    write(tmp_path, entries)
+    write_step(tmp_path, entries)
     assert gedump.analyze(tmp_path).verdict.op_name == f"{culprit}.forward.0"
 
 
@@ -119,14 +103,14 @@ def test_an_overflow_that_vanishes_after_a_norm_is_a_finding(tmp_path, norm):
         f"Module.norm.{norm}.forward.0": call(tensor(3.0, -INF), tensor(4.0, -INF)),
         "Module.act.ReLU.forward.0": call(tensor(4.0, -INF), tensor(4.0, 0.0)),
     }
-    write(tmp_path, entries)
+    write_step(tmp_path, entries)
     assert gedump.analyze(tmp_path).verdict.op_name == "Module.conv.ConvTranspose2d.forward.0"
 
 
 def test_a_file_that_is_cut_anywhere_is_never_an_all_clear(tmp_path):
-    text = write(tmp_path, SOUND | FAULT).read_text()
+    text = write_step(tmp_path, SOUND | FAULT).read_text()
     for end in range(0, len(text) - 4, 97):
-        write(tmp_path, {}).write_text(text[:end])
+        write_step(tmp_path, {}).write_text(text[:end])
         findings = gedump.analyze(tmp_path)
         assert (findings.exit_status, len(findings.problems)) == (1 if findings.verdict else 2, 1)
 
@@ -137,7 +121,7 @@ def test_a_nan_is_followed_through_a_collective_to_its_rank(tmp_path):
             "Torch.sqrt.0.forward": call(tensor(2.0), own),
             "Distributed.all_reduce.0.forward": call(own, tensor(NAN)),
         }
-        write(tmp_path, entries, f"rank{rank}")
+        write_step(tmp_path, entries, f"rank{rank}")
     assert gedump.analyze(tmp_path).conclusion.culprit_ranks == [1]
 
 
@@ -147,14 +131,14 @@ def test_runs_pair_by_module_path_whatever_their_wrappers_and_classes(tmp_path):
             f"Module.{prefix}up.Linear.forward.0": call(tensor(1.0), tensor(2.0)),
             f"Module.{prefix}norm.{norm}.forward.0": call(tensor(2.0), tensor(high)),
         }
-        write(tmp_path / side, entries)
+        write_step(tmp_path / side, entries)
     first = gedump.compare(tmp_path / "mine", tmp_path / "golden").first_divergence
     assert (first.op_name, first.inputs_agreed) == ("Module.module.norm.AscendRMSNorm.forward.0", True)
 
 
 def test_saved_tensors_are_read_without_torch(cli, tmp_path):
     array = np.asfortranarray(np.float32([[1, 2, 3], [4, NAN, 6]]))
-    path = write(
+    path = write_step(
         tmp_path / "run", {"Torch.sqrt.0.forward": call(tensor(2.0), tensor(NAN, data_name="out.pt"))}
     )
     save_tensor(path.parent / "dump_tensor_data" / "out.pt", array, (1, 2))

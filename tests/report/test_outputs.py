@@ -1,5 +1,6 @@
 """Traces, schemas and reprs."""
 
+import copy
 import json
 import os
 import subprocess
@@ -135,3 +136,10 @@ def test_progress_rises_to_the_number_of_files(tmp_path):
         work(lambda done, total, calls=calls: calls.append((done, total)))
         assert (len(set(calls)) > 1, calls[-1]) == (True, (100, 100))
         assert calls == sorted(calls)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_findings_gives_the_same_page_and_trace(data, duplicate):
+    findings = gedump.analyze([data / "operator-dumps", data / "mc2-incidents" / "stuck-core"])
+    assert gedump.html_page(duplicate(findings)) == gedump.html_page(findings)
+    assert gedump.trace_json(duplicate(findings)) == gedump.trace_json(findings)

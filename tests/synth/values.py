@@ -14,6 +14,12 @@ def values(*planted, dtype="float16"):
     return array
 
 
+def masked(fill):
+    array = values()
+    array[:, 20:] = fill
+    return array
+
+
 def summary(root):
     findings = gedump.analyze(root)
     return findings.exit_status, [(item.op_name, item.kind, item.benign) for item in findings.numerics]

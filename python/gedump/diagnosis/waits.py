@@ -119,7 +119,7 @@ class WaitGraph(Generic[Node]):
         finished: list[Node | Wait[Node]] = []
         seen: set[Node | Wait[Node]] = set()
         stack: list[tuple[Node | Wait[Node] | None, Iterator[Node | Wait[Node]]]] = [
-            (None, iter(self._waits_of))
+            (None, iter([*self._waits_of, *self.waits]))
         ]
         while stack:
             item, successors = stack[-1]

@@ -185,6 +185,8 @@ def _wait_finding(
     finding, waiters = crash.finding(cause, source, [source], culprits, suspects), crash.waiters(but=culprits)
     if cause in WAITING and not culprits:
         finding.headline = Fact("logs.nobody_to_blame", claim=gave_up(cause, waiters, collective_of(source)))
+    elif suspects:
+        finding.headline = Fact(f"logs.{cause}", who=finding.suspects)
     if notice:
         finding.facts.append(cited(notice, Fact("logs.hccl_reports", text=notice.text)))
     if not waiters:

@@ -106,7 +106,7 @@ def numeric_rows(finding: Numeric, findings: Findings) -> Rows:
 
 def _what(finding: Numeric) -> str:
     is_negative = finding.kind == "inf" and not any(tensor.pos_inf for tensor in finding.tensors)
-    return "-Inf" if is_negative else finding.kind.capitalize()
+    return "-Inf" if is_negative else _KINDS[finding.kind]
 
 
 def other_numeric_rows(findings: Findings) -> Rows:

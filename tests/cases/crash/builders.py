@@ -1,0 +1,228 @@
+from cases import case
+from synth.logs import CORE_FAULT, OUT_OF_MEMORY, LoggedJob, traceback
+
+NO_MEMORY = OUT_OF_MEMORY.format(58, 59)
+KILLED = "  rank      : {0} (local_rank: {0})\n  exitcode  : -9 (pid: 7{0})\n"
+FAILED = "[TaskExecStage][Timeout][Host]Task run failed,"
+GAVE_UP = 2436
+
+
+def eight_ranks(root, **options):
+    """On two hosts. Ranks 0-3 and 4-7 are TP groups, and ranks r and r + 4 a DP group."""
+    return LoggedJob(root, tp=4, dp=2, per_host=4, **options)
+
+
+def heartbeat(job, witness, peer, status="LOST", seconds=700):
+    lost, informer = (f"{job.server(rank)}/{rank % 4}" for rank in (peer, witness))
+    line = f"crimer rank [{lost}] status[{status}] by informer rank [{informer}]"
+    job.write(witness, seconds, [line], "INFO] HCCL", "run")
+
+
+def all_wait(job, **odd):
+    for rank in range(job.size):
+        job.time_out(rank, "world", **(odd if rank == 2 else {}))
+
+
+def link_errors(job, *links):
+    for rank in range(job.size):
+        job.write(rank, 6, [f"[Nic]Listen on ip[198.51.100.{rank}], port[1] success"], "INFO] HCCL", "run")
+    for rank, peer in links:
+        job.write(rank, 600 + rank, [f"cqe error status[12], ip:[198.51.100.{peer}]"], "ERROR] HCCL")
+
+
+@case("aicore_error", [5], "shown", rule="own_fault")
+def a_kernel_fault_and_the_timeouts_that_follow(root):
+    job = eight_ranks(root)
+    job.hold_up(5)
+    job.write(5, 600, CORE_FAULT)
+
+
+@case("out_of_memory", [2], "shown")
+def in_one_file_the_first_line_is_the_earliest(root):
+    text = traceback(NO_MEMORY, "[rank2]: ") + traceback("ImportError: libhccl.so: cannot open", "[rank1]: ")
+    (root / "job.log").write_text(text)
+
+
+@case("hccl_timeout", [6], "inferred", rule="end_of_the_waits")
+def a_fault_after_the_timeouts_is_only_teardown(root):
+    job = eight_ranks(root)
+    job.hold_up(6)
+    job.write(1, GAVE_UP + 300, CORE_FAULT)
+
+
+@case("aicore_error", [1], "shown")
+def a_fault_seconds_after_the_first_timeout_still_counts(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    job.hold_up(1)
+    job.write(1, GAVE_UP + 4, CORE_FAULT)
+
+
+@case("aicore_error", [1], "inferred", rule="late_fault_of_an_awaited_rank")
+def a_late_fault_counts_if_the_others_waited_for_that_rank(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    job.hold_up(1)
+    job.write(1, GAVE_UP + 300, CORE_FAULT)
+
+
+@case("aicore_error", [6], "shown")
+def another_hosts_clock_does_not_put_a_fault_after_the_timeouts(root):
+    job = eight_ranks(root, skews=[0, 1])
+    job.hold_up(6)
+    job.write(6, 600, CORE_FAULT)
+
+
+@case("out_of_memory", [2], "shown")
+def a_fault_tells_more_than_a_kill_that_is_printed_first(root):
+    (root / "job.log").write_text(KILLED.format(3) + traceback(NO_MEMORY, "[rank2]: "))
+
+
+@case("process_exit", [3], "shown")
+def a_killed_rank_and_the_peer_that_lost_it(root):
+    lost = traceback("RuntimeError: Connection closed by peer [192.0.2.1]:1", "[rank0]: ")
+    (root / "job.log").write_text(lost + KILLED.format(3))
+
+
+@case("environment", [], "shown")
+def a_set_up_problem_is_not_the_fault_of_the_rank_that_met_it(root):
+    (root / "job.log").write_text(
+        traceback("ImportError: libhccl.so: cannot open shared object", "[rank1]: ")
+    )
+
+
+@case("environment", [1], "shown")
+def a_set_up_problem_of_one_rank_that_the_others_wait_for(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    job.hold_up(1)
+    job.write(1, 600, ["ImportError: libhccl.so: cannot open shared object"])
+
+
+@case("aicore_error", [], "shown")
+def most_ranks_fail_alike(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    for rank in range(3):
+        job.write(rank, 600 + rank, CORE_FAULT)
+
+
+@case("aicore_error", [0, 1], "shown")
+def half_the_ranks_fail_alike(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    for rank in range(2):
+        job.write(rank, 600 + rank, CORE_FAULT)
+
+
+@case("out_of_memory", [1], "inferred")
+def two_hosts_have_faults_of_unknown_order(root):
+    job = eight_ranks(root)
+    job.write(1, 600, [NO_MEMORY])
+    job.write(6, 900, CORE_FAULT)
+
+
+@case("hccl_timeout", [6], "inferred")
+def a_heartbeat_does_not_blame_a_rank_that_waits(root):
+    job = eight_ranks(root)
+    job.hold_up(6)
+    heartbeat(job, 0, 4, "STUCK")
+
+
+@case("process_exit", [6], "inferred", rule="lost_heartbeat")
+def a_lost_rank_explains_a_peers_copy_error(root):
+    job = eight_ranks(root)
+    heartbeat(job, 2, 6)
+    job.write(2, 701, ["there is a sdma error, sdma channel is 1"])
+
+
+@case(None)
+def every_rank_is_lost_when_a_job_ends(root):
+    heartbeat(eight_ranks(root), 2, 6)
+
+
+@case("network", [], "unknown", rule="lost_each_other")
+def two_waiting_ranks_have_lost_each_other(root):
+    job = eight_ranks(root)
+    all_wait(job)
+    heartbeat(job, 2, 6)
+    heartbeat(job, 6, 2)
+
+
+@case("network", [6], "inferred", rule="fault_that_a_peer_may_cause")
+def broken_links_share_one_end(root):
+    link_errors(eight_ranks(root), (1, 6), (2, 6))
+
+
+@case("network", [], "inferred")
+def broken_links_share_no_end(root):
+    link_errors(eight_ranks(root), (1, 6), (2, 7))
+
+
+@case("hccl_timeout", [], "unknown")
+def a_launcher_killed_most_ranks_before_they_timed_out(root):
+    job = eight_ranks(root)
+    for rank in 0, 1:
+        job.time_out(rank, "world")
+
+
+@case("hccl_timeout", [6], "inferred")
+def the_awaited_rank_left_no_log(root):
+    job = eight_ranks(root)
+    job.hold_up(6)
+    job.remove(6)
+
+
+@case("hccl_timeout", [], "unknown")
+def only_a_few_logs_were_given(root):
+    job = eight_ranks(root)
+    job.hold_up(6)
+    for rank in 0, 1, 2, 3, 6:
+        job.remove(rank)
+
+
+@case("hccl_mismatch", [2], "inferred", rule="odd_call_in_a_group")
+def all_wait_and_one_made_another_call(root):
+    all_wait(eight_ranks(root), collective="AllGather")
+
+
+@case("hccl_timeout", [2], "inferred")
+def all_wait_and_one_is_a_call_behind(root):
+    all_wait(eight_ranks(root), index=6)
+
+
+@case("hccl_timeout", [2], "inferred")
+def a_rank_waits_only_for_its_own_stream(root):
+    """HCCL's keywords are read in any case."""
+    job = LoggedJob(root, tp=4, dp=1)
+    for rank in range(4):
+        job.time_out(rank, "tp")
+        peer = "Local" if rank == 2 else 2
+        job.write(rank, GAVE_UP, [f"{FAILED} para information is remote rank:[{peer}]"], "ERROR] HCCL")
+
+
+@case("hccl_connect", [3], "inferred")
+def the_root_lists_the_rank_that_did_not_come(root):
+    job = LoggedJob(root, tp=1, dp=4)
+    job.write(0, 125, ["TopoDetect ERROR occur fault_type[1], fault_info[Failed to connect agent[3,]]"])
+    for rank in 1, 2, 3:
+        job.remove(rank)
+
+
+@case("hccl_timeout", [2], "inferred")
+def a_wait_ends_in_a_kernel_error_of_its_own(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    job.hold_up(2)
+    job.write(1, GAVE_UP + 1, ["Aicpu kernel execute failed, device_id=1, stream_id=2, task_id=9"])
+
+
+@case("host_error", [1], "shown")
+def an_uncaught_exception_is_not_forgiven_by_later_output(root):
+    (root / "job.log").write_text(
+        traceback("KeyError: 1", "[rank1]: ") + "[rank1]: step 7 | loss: 2.3\n" * 200
+    )
+
+
+@case(None)
+def a_caught_exception_and_later_progress(root):
+    (root / "job.log").write_text(traceback("KeyError: 1") + "step 7 | loss: 2.3\n" * 200)
+
+
+@case("undecided", [], "unknown", rule="unknown_error")
+def an_error_of_no_known_kind(root):
+    eight_ranks(root).write(3, 600, ["the flux is wrong"], "ERROR] GE")

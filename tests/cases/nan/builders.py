@@ -1,0 +1,232 @@
+import numpy as np
+
+from cases import case
+from synth.modules import call, tensor, write_step
+from synth.operators import EPOCH, Stored, step
+from synth.values import INF, NAN, masked, values
+
+CLEAN = values()
+
+
+def graph(folder, *rows, with_inputs=True):
+    """Each row has a type, an output, and the rows that it reads. By default it reads the one before."""
+    outputs = {-1: Stored(CLEAN, address=0x100)}
+    for index, (op_type, array, *sources) in enumerate(rows):
+        outputs[index] = Stored(array, address=0x1000 * (index + 1))
+        inputs = [outputs[source] for source in sources or [index - 1]] if with_inputs else []
+        folder.op(f"{op_type}{index}", outputs[index], inputs=inputs, op_type=op_type)
+
+
+def by_order(root, *rows):
+    graph(step(root), *rows, with_inputs=False)
+
+
+@case("nan", "MatMul2", "shown", rule="end_of_step")
+def tanh_absorbs_an_overflow_and_a_nan_begins_later(root):
+    graph(step(root), ("Pow", values(INF)), ("Tanh", CLEAN), ("MatMul", values(NAN)), ("Add", values(NAN)))
+
+
+@case("nan", "MatMul2", "inferred")
+def by_order_tanh_absorbs_an_overflow_and_a_nan_begins_later(root):
+    by_order(root, ("Pow", values(INF)), ("Tanh", CLEAN), ("MatMul", values(NAN)))
+
+
+@case("inf", "Square0", "shown", rule="died_out")
+def a_reciprocal_turns_an_overflow_into_a_wrong_zero(root):
+    graph(step(root), ("Square", values(INF)), ("Reciprocal", values(0)), ("Mul", values(0), -1, 1))
+
+
+@case("inf", "Mul0", "shown")
+def exp_of_an_overflow_is_no_harmless_zero(root):
+    graph(step(root), ("Mul", values(INF)), ("Exp", values(INF)), ("Div", values(0)))
+
+
+@case(None)
+def exp_of_a_negative_overflow_is_the_right_zero(root):
+    graph(step(root), ("Mul", values(-INF)), ("Exp", values(0)), ("Add", CLEAN))
+
+
+@case("nan", "Sqrt0", "shown")
+def a_nan_that_is_replaced_is_still_a_fault(root):
+    graph(step(root), ("Sqrt", values(NAN)), ("Where", CLEAN), ("Add", CLEAN))
+
+
+@case("inf", "MatMul0", "inferred")
+def by_order_x_times_tanh_x_reads_the_overflow_again(root):
+    by_order(root, ("MatMul", values(INF)), ("Tanh", CLEAN), ("Mul", values(INF)), ("MatMul", values(NAN)))
+
+
+@case("inf", "Mul3", "inferred")
+def by_order_an_absorbed_overflow_is_not_read_after_a_product(root):
+    by_order(root, ("Pow", values(INF)), ("Tanh", CLEAN), ("MatMul", CLEAN), ("Mul", values(INF)))
+
+
+@case("inf", "MatMul0", "inferred")
+def by_order_an_unknown_operator_may_be_another_branch(root):
+    by_order(root, ("MatMul", values(-INF)), ("Op", CLEAN), ("Add", values(-INF)))
+
+
+@case("nan", "Div2", "inferred")
+def by_order_an_unknown_operator_is_presumed_to_absorb_negative_infinity(root):
+    by_order(root, ("Log", values(-INF, -INF)), ("Op", CLEAN), ("Div", values(NAN)))
+
+
+@case("nan", "Div2", "inferred")
+def by_order_a_cast_to_integers_ends_the_logarithm_of_zero(root):
+    by_order(root, ("Log", values(-INF)), ("Cast", CLEAN.astype(np.int64)), ("Div", values(NAN)))
+
+
+@case("nan", "Sqrt0", "inferred")
+def by_order_a_nan_after_a_long_gap_may_be_a_second_origin(root):
+    by_order(root, ("Sqrt", values(NAN)), *[("MatMul", CLEAN)] * 5, ("Div", values(NAN)))
+
+
+@case("inf", "Exp1", "inferred")
+def by_order_a_nan_does_not_turn_back_into_an_infinity(root):
+    by_order(root, ("Sqrt", values(NAN)), ("Exp", values(INF)))
+
+
+@case("nan", "Mul1", "inferred")
+def by_order_a_smaller_result_does_not_come_from_a_larger_input(root):
+    by_order(root, ("Sqrt", values(NAN)), ("Mul", values(NAN)[:3]))
+
+
+@case("nan", "Div2", "shown")
+def addresses_show_that_a_later_nan_is_a_second_origin(root):
+    graph(step(root), ("Sqrt", values(NAN)), ("MatMul", CLEAN, -1), ("Div", values(NAN)))
+
+
+@case("nan", "Softmax1", "shown")
+def a_mask_does_not_excuse_the_nan_that_is_made_of_it(root):
+    graph(step(root), ("Add", masked(-INF)), ("Softmax", values(NAN)), ("MatMul", values(NAN)))
+
+
+@case(None)
+def by_order_masked_scores_do_not_look_like_their_mask(root):
+    scores = np.stack([masked(-65504), np.roll(masked(-65504), 3, 1)]).reshape(-1)
+    by_order(
+        root,
+        ("Where", masked(-65504)),
+        ("Add", np.random.default_rng(0).permutation(scores)),
+        ("Softmax", CLEAN),
+    )
+
+
+@case("inf", "MatMul0", "shown")
+def a_mask_does_not_excuse_the_overflow_that_it_is_added_to(root):
+    graph(
+        step(root),
+        ("MatMul", values(-INF)),
+        ("Where", masked(-INF), -1),
+        ("Add", masked(-INF), 0, 1),
+        ("Softmax", CLEAN),
+    )
+
+
+@case("inf", "Where0", "shown", rule="mask")
+def a_mask_that_nothing_removes(root):
+    graph(step(root), ("Where", masked(-INF)), ("Transpose", masked(-INF).T.copy()))
+
+
+@case(None)
+def saturation_is_scaled_and_then_absorbed(root):
+    graph(step(root), ("Pow", values(65504)), ("Mul", values(3000)), ("Tanh", CLEAN), ("Add", CLEAN))
+
+
+@case("saturation", "MatMul0", "shown")
+def saturation_is_scaled_and_then_mixed(root):
+    graph(step(root), ("MatMul", values(65504, -65504)), ("Mul", values(3000)), ("LayerNorm", CLEAN))
+
+
+@case("inf", "MatMul0", "shown")
+def a_clip_keeps_a_huge_value_and_not_the_true_one(root):
+    graph(step(root), ("MatMul", values(INF)), ("Clip", values(64504)), ("LayerNorm", CLEAN))
+
+
+@case("nan", "Mul2", "shown")
+def unwritten_memory_is_the_fault_of_whoever_computes_with_it(root):
+    graph(step(root), ("Empty", values(NAN)), ("Reshape", values(NAN)), ("Mul", values(NAN)))
+
+
+@case("nan", "proj", "shown")
+def a_weight_is_bad_and_the_input_is_clean(root):
+    inputs = [Stored(CLEAN, address=1), Stored(values(NAN), address=2)]
+    step(root).op("proj", Stored(values(NAN), address=3), inputs=inputs, op_type="MatMul")
+
+
+@case("nan", [], "unknown")
+def the_first_operator_only_receives_the_nan(root):
+    step(root).op(
+        "proj", Stored(values(NAN), address=3), inputs=[Stored(values(NAN), address=1)], op_type="MatMul"
+    )
+
+
+@case("nan", "Sqrt1", "shown")
+def a_collective_passes_one_ranks_nan_to_a_host_whose_clock_is_early(root):
+    spoiled = ("HcomAllReduce", values(NAN))
+    graph(step(root / "a", time=EPOCH - 10**6), ("Add", CLEAN), ("Sqrt", CLEAN), spoiled)
+    graph(step(root / "b"), ("Add", CLEAN), ("Sqrt", values(NAN)), spoiled)
+
+
+@case("nan", [], "unknown")
+def only_two_hosts_clocks_order_two_origins(root):
+    graph(step(root / "a"), ("Sqrt", values(NAN)))
+    graph(step(root / "b", time=EPOCH + 2 * 3600 * 10**6), ("Div", values(NAN)))
+
+
+@case("nan", [], "unknown")
+def the_operator_just_before_cannot_be_read(root):
+    folder = step(root)
+    graph(folder, ("Add", CLEAN), ("Sqrt", values(NAN)), ("Mul", values(NAN)), with_inputs=False)
+    folder.files[1].write_bytes(b"")
+
+
+@case("nan", "Div1", "shown")
+def a_lasting_fault_leads_an_earlier_one_that_ended(root):
+    for number, (first, second) in enumerate([(INF, INF), (0, 0), (0, NAN), (0, NAN)]):
+        graph(step(root, number=number), ("Exp", values(first)), ("Div", values(second)))
+
+
+def gradients(root, dtype, high):
+    for number, figure in enumerate([high, 1.0]):
+        entries = {
+            "Module.fc.Linear.backward.0": {"input": [tensor(1.0)], "output": [tensor(figure, dtype=dtype)]}
+        }
+        write_step(root, entries, number=number)
+
+
+@case(None)
+def loss_scaling_overflows_a_gradient_and_skips_the_step(root):
+    gradients(root, "torch.float16", NAN)
+
+
+@case("nan", "Module.fc.Linear.backward.0", "shown", rule="recovered")
+def a_float32_nan_is_no_loss_scaling(root):
+    gradients(root, "torch.float32", NAN)
+
+
+@case("nan", "Module.mlp.Mlp.forward.0", "shown")
+def a_nan_between_two_children_is_made_by_their_parent(root):
+    entries = {
+        "Module.mlp.up.Linear.forward.0": call(tensor(2.0), tensor(3.0)),
+        "Module.mlp.down.Linear.forward.0": call(tensor(NAN), tensor(NAN)),
+        "Module.mlp.Mlp.forward.0": call(tensor(2.0), tensor(NAN)),
+    }
+    write_step(root, entries)
+
+
+@case("inf", "Module.mlp.up.Linear.forward.0", "shown")
+def a_childs_overflow_explains_the_nan_in_its_parents_code(root):
+    entries = {
+        "Module.mlp.up.Linear.forward.0": call(tensor(2.0), tensor(INF)),
+        "Module.mlp.down.Linear.forward.0": call(tensor(NAN), tensor(NAN)),
+        "Module.mlp.Mlp.forward.0": call(tensor(2.0), tensor(NAN)),
+    }
+    write_step(root, entries)
+
+
+@case("nan", [1], "inferred")
+def one_ranks_data_is_bad_a_step_before_the_others(root):
+    for number, rank, high in (0, 0, 1.0), (0, 1, NAN), (1, 0, NAN), (1, 1, NAN):
+        entries = {"Module.fc.Linear.forward.0": call(tensor(high), tensor(high))}
+        write_step(root, entries, f"rank{rank}", number)

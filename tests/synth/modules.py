@@ -1,0 +1,21 @@
+"""Module dumps, as msprobe writes them."""
+
+import json
+import math
+
+
+def tensor(high, low=-1.0, **more):
+    figures = {"Max": high, "Min": low, "Mean": 0.01, "Norm": 9.0}
+    figures = dict.fromkeys(figures, math.nan) if math.isnan(high) else figures
+    return {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [2, 3], **figures, **more}
+
+
+def call(given, result, **more):
+    return {"input_args": [given], "input_kwargs": {}, "output": [result], **more}
+
+
+def write_step(root, entries, process="proc7", number=0):
+    path = root / f"step{number}" / process / "dump.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"task": "statistics", "level": "mix", "data": entries}, indent=1))
+    return path
