@@ -71,7 +71,7 @@ class StepTime(Record):
 
 def read_times(files, request):
     for file in files:
-        where = Where(rank=int(file.name.split(".")[0]), root=file.folder.location)
+        where = Where(file.folder.location, "host", rank=int(file.name.split(".")[0]))
         yield StepTime(file, where, Moment(), int(file.span.read(0, 20)))
 
 

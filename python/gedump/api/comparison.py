@@ -57,10 +57,8 @@ def compare(
             "the cosine limit must be from -1 to 1, and the distance limit finite and at least 0"
         )
     are_given = not (isinstance(min_cosine, _Default) and isinstance(max_distance, _Default))
-    limits, selection = (
-        Limits(float(min_cosine), float(max_distance), are_given),
-        Selection(op, ignore, step, rank),
-    )
+    limits = Limits(float(min_cosine), float(max_distance), are_given)
+    selection = Selection(op, ignore, step, rank)
     with ExitStack() as stack:
         sides = []
         for given in mine, golden:

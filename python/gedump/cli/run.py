@@ -69,10 +69,8 @@ def run(command: tuple[str, ...], output: str | None, stall: float, watch: bool)
 
     output = output or time.strftime("gedump-%Y%m%d-%H%M%S")
     folder = claim_host_folder(output)
-    settings, helpers = (
-        evidence_settings(folder, os.environ),
-        helper_settings(folder, os.environ, stall, watch=watch),
-    )
+    settings = evidence_settings(folder, os.environ)
+    helpers = helper_settings(folder, os.environ, stall, watch=watch)
     for name, value in settings.items():
         click.echo(f"gedump: set {name}={value}", err=True)
     click.echo("gedump: added a start-up hook to the front of PYTHONPATH", err=True)

@@ -166,10 +166,8 @@ class Pairing:
     """With `any_name`, each side has one operator, and the two pair."""
 
     def __init__(self, match: Match, problems: list[Fact], *, any_name: bool) -> None:
-        self.mine, self.golden = (
-            _Sequence(match.mine, match.hosts[0], problems),
-            _Sequence(match.golden, match.hosts[1], problems),
-        )
+        self.mine = _Sequence(match.mine, match.hosts[0], problems)
+        self.golden = _Sequence(match.golden, match.hosts[1], problems)
         self._any_name = any_name
         self._exact_names = self.mine.names() & self.golden.names()
         self._models = self.mine.models & self.golden.models

@@ -54,6 +54,13 @@ class Node:
         """With inputs alone in the dump, these are all that shows how far values have come."""
         return self.outputs or self.inputs
 
+    def modules(self) -> Iterator[Node]:
+        """Those that it ran in, the innermost first."""
+        node = self
+        while node.module:
+            node = node.module
+            yield node
+
     @property
     def has_floats(self) -> bool:
         return any(item.tensor.stats and dtype_named(item.tensor.dtype).is_float for item in self.results)

@@ -225,6 +225,18 @@ def a_childs_overflow_explains_the_nan_in_its_parents_code(root):
     write_step(root, entries)
 
 
+@case("saturation", "Module.first.Block.forward.0", "shown")
+def a_block_adds_its_saturated_input_again_after_a_norm(root):
+    sound, saturated, overflowed = (tensor(high, dtype="torch.float16") for high in (2.0, 65504.0, INF))
+    entries = {
+        "Module.first.Block.forward.0": call(sound, saturated),
+        "Module.second.norm.LayerNorm.forward.0": call(saturated, tensor(3.0)),
+        "Module.second.out.LayerNorm.forward.0": call(overflowed, tensor(NAN)),
+        "Module.second.Block.forward.0": call(saturated, tensor(NAN)),
+    }
+    write_step(root, entries)
+
+
 @case("nan", [1], "inferred")
 def one_ranks_data_is_bad_a_step_before_the_others(root):
     for number, rank, high in (0, 0, 1.0), (0, 1, NAN), (1, 0, NAN), (1, 1, NAN):

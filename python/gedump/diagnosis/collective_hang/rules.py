@@ -157,10 +157,8 @@ def all_members_present(hang: Hang) -> Finding | None:
     why = Fact("flight_recorder.all_issued")
     if hang.open.snapshot.has_start_events:
         why = Fact("flight_recorder.all_started")
-    headline, chain = (
-        Fact("flight_recorder.no_straggler", place=stuck[0].place),
-        stuck + hang.open.chain_to(suspects),
-    )
+    headline = Fact("flight_recorder.no_straggler", place=stuck[0].place)
+    chain = stuck + hang.open.chain_to(suspects)
     finding = hang.finding(
         "no_straggler", Level.SYMPTOM, headline, [why, *_code(chain)], chain, suspects=suspects
     )

@@ -119,10 +119,8 @@ class Crash:
         for logs in sorted(by_place.values(), key=len, reverse=True)[:_MAX_PLACES]:
             event = earliest(logs).wait
             assert event
-            claim, delay = (
-                gave_up(event.cause, logs, collective_of(logs[0])),
-                clocks.seconds_between(since, event.at) or 0,
-            )
+            claim = gave_up(event.cause, logs, collective_of(logs[0]))
+            delay = clocks.seconds_between(since, event.at) or 0
             yield cited(event, Fact("logs.later", claim=claim, seconds=delay) if 1 < delay < _DAY else claim)
 
     def _endings(self, culprits: Sequence[Party]) -> Iterator[Ending]:

@@ -112,10 +112,8 @@ class Peers:
         # A line about the link to it may have both its address and its rank.
         for log in self.waiters:
             for fields in (event.fields for event in log.events):
-                address, rank = (
-                    (fields.get("peer_server"), fields.number("peer_device")),
-                    fields.number("peer"),
-                )
+                address = fields.get("peer_server"), fields.number("peer_device")
+                rank = fields.number("peer")
                 if rank is not None and address == (peer.server, peer.device):
                     return replace(peer, rank=self.member(self.group_of[log.process], rank).rank)
         return peer

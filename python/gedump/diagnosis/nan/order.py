@@ -121,7 +121,10 @@ class _Guesser:
         return explains(other, own, value)
 
     def _close_what_it_read(self, node: Node, held: list[Value]) -> None:
+        """What a module was given stays open while it runs, since its own code may read it again."""
         read = {edge.source for value in held for edge in bad_edges(value, self.marks)}
+        for module in node.modules() if read else ():
+            read -= {edge.source for value in module.inputs for edge in value.edges}
         self.open = [item for item in self.open if item not in read and (node, "nesting") not in item.readers]
 
     def _guess_absorbed(self, node: Node) -> None:

@@ -12,7 +12,7 @@ same result for the true value.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -144,15 +144,9 @@ def blamed_value(origin: Origin) -> Value:
     """Values that appear between a module's children were made by its own code, and are its result."""
     if not origin.value.is_input or origin.is_weight:
         return origin.value
-    for module in _modules_around(origin.value.node):
+    for module in origin.value.node.modules():
         is_given = any(value in origin.marks and origin.marks[value].is_fault for value in module.inputs)
         results = [value for value in module.outputs if value in origin.holders]
         if results and module.knows_inputs and not is_given:
             return results[0]
     return origin.value
-
-
-def _modules_around(node: Node) -> Iterator[Node]:
-    while node.module:
-        node = node.module
-        yield node

@@ -45,10 +45,8 @@ class ArrayFile:
         self.arrays: dict[str, Tensor] = {}
         self.problem: str | None = None
         span, ending = file.span, os.path.splitext(file.name)[1].lower()
-        head, stem = (
-            span.read(0, 16),
-            file.name.removesuffix(ending) if ending in (".npy", ".bin") else file.name,
-        )
+        head = span.read(0, 16)
+        stem = file.name.removesuffix(ending) if ending in (".npy", ".bin") else file.name
         if ending in (".pt", ".pth"):
             saved = read_torch_file(span, file.path, request.spool)
             self.arrays = {name or file.name.removesuffix(ending): tensor for name, tensor in saved.items()}

@@ -116,10 +116,8 @@ def _records(dump: OperatorDump, header: _Header, request: Request) -> Iterator[
     try:
         if is_operator:
             execution = _execution(file, dump.file_name, header)
-            execution.part, execution.packed = (
-                dump.part or execution.part,
-                msgspec.msgpack.encode(dump.stated),
-            )
+            execution.part = dump.part or execution.part
+            execution.packed = msgspec.msgpack.encode(dump.stated)
             if names := dump.attributes.get(OUTPUT_NAMES):
                 execution.output_names = tuple(names.split("\n"))
             yield execution

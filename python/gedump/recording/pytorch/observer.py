@@ -97,10 +97,8 @@ class Observer:
         # A sharded model frees its weights, and their memory is then used for others.
         if parameter is None or parameter.data_ptr() != address:
             return self._read(tensor, name)
-        key, version = (
-            (id(parameter), address, tensor.shape, tensor.stride(), tensor.dtype),
-            version_of(tensor),
-        )
+        key = (id(parameter), address, tensor.shape, tensor.stride(), tensor.dtype)
+        version = version_of(tensor)
         if self.weights.get(key, (None,))[0] != version:
             self.weights[key] = version, self._read(tensor, name)
             self.weights[key][1]["parameter"] = parameter_name

@@ -137,10 +137,8 @@ def _conclusion(failures: Sequence[Finding], places: _Places, findings: Findings
         if is_repeat or (name == "numerics" and other.age in numeric_runs) or len(mentions) == _MAX_MENTIONS:
             continue
         numeric_runs.update([other.age] if name == "numerics" else [])
-        told, when = (
-            _told(other, places[other], findings),
-            "an earlier failure" if other.age > lead.age else "also",
-        )
+        told = _told(other, places[other], findings)
+        when = "an earlier failure" if other.age > lead.age else "also"
         mentions.append(
             Citation(f"{when}: {told.headline}", next((item.file for item in told.evidence), None))
         )
