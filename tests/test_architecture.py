@@ -13,7 +13,7 @@ import gedump
 from gedump.diagnosis import diagnoses
 from gedump.diagnosis.finding import Finding, Level
 from gedump.formats import readers
-from gedump.formats.reader import Claim, Reader
+from gedump.formats.reader import Reader
 from gedump.job import listing
 from gedump.records.base import Record
 from gedump.records.facts import Fact
@@ -99,9 +99,7 @@ slow_rank = ["look at its host"]
 
 
 def test_a_new_diagnosis_is_a_reader_a_function_its_sentences_and_two_lines(cli, tmp_path, monkeypatch):
-    reader = Reader(
-        "step times", "nothing", lambda file: file.name.endswith(".ms"), lambda *_: Claim.NO, read_times, None
-    )
+    reader = Reader(name="step times", knows_name=lambda file: file.name.endswith(".ms"), read=read_times)
     monkeypatch.setattr(listing, "READERS", (*readers.READERS, reader))
     monkeypatch.setitem(readers.BY_NAME, reader.name, reader)
     monkeypatch.setattr(diagnoses, "DIAGNOSES", (*diagnoses.DIAGNOSES, slow_ranks))

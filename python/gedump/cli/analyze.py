@@ -46,7 +46,7 @@ def analyze(
       gedump analyze host*/ --rank-table hccl.json --html report.html
     """
     from gedump.records.base import Problem
-    from gedump.report.analysis.findings import cannot_tell
+    from gedump.report.analysis.conclusion import cannot_tell
     from gedump.report.analysis.text import analysis_text
     from gedump.report.results import Findings
 

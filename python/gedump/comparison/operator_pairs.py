@@ -1,39 +1,112 @@
-"""Lines up two lists of operators in which one side has extra, missing or renamed ones."""
+"""An operator's place on one side, and its twin on the other, which may have extra or missing ones."""
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher
-from typing import Protocol, TypeVar
+from typing import NamedTuple, TypeAlias
+
+from gedump.comparison.tensors import Operand, Unmatched, UnmatchedKind
+from gedump.formats.cann.slices import whole_tensors
+from gedump.job.steps import Step
+from gedump.records.base import Execution
+from gedump.records.dtypes import dtype_named
+from gedump.records.tensor import Tensor
 
 _MAX_WORK = 20_000_000
 """Aligning costs about one step for each pair of operators with one name."""
+Key: TypeAlias = tuple[str | None, str]
+"""A model, where that tells operators apart, and an operator's name."""
+Slot: TypeAlias = tuple[str, int]
+"""A role and an index."""
 
 
-class _Placed(Protocol):
-    @property
-    def key(self) -> Hashable: ...
-    @property
-    def number(self) -> int: ...
-    @property
-    def signature(self) -> int: ...
-    def fingerprint(self) -> Hashable: ...
+@dataclass(eq=False, slots=True)
+class Placed:
+    """An operator's place on one side. Its tensors are fetched when needed, since there may be millions."""
+
+    step: Step
+    row: int
+    host: str
+    op_name: str
+    position: int
+    key: Key = (None, "")
+    number: int = 0
+    """How many times the operator ran before."""
+    paired: frozenset[Slot] = frozenset()
+    tensor_count: int = 0
+    alias: str = ""
+    signature: int = 0
+    """A hash of its outputs' shapes."""
+    kept: tuple[Execution, list[Tensor]] | None = None
+
+    def fingerprint(self) -> object:
+        """The signs of its first values, which rounding rarely changes."""
+        tensor = next(iter(self.fetch().tensors), None)
+        if tensor is None or not (width := dtype_named(tensor.dtype).bits // 8):
+            return None
+        if tensor.state != "intact":
+            return tensor.stats and f"{tensor.stats.max:.1e}"
+        data = tensor.stored_in().read(tensor.offset, min(tensor.size, 16 * width))
+        return bytes(byte >> 7 for byte in data[width - 1 :: width])
+
+    def fetch(self) -> Fetched:
+        if self.kept:
+            return Fetched(self, *self.kept)
+        record = self.step[self.row]
+        return Fetched(self, record, whole_tensors(record)[0])
 
 
-_E = TypeVar("_E", bound=_Placed)
+class Fetched(NamedTuple):
+    execution: Placed
+    record: Execution
+    tensors: list[Tensor]
+
+    def with_role(self, role: str) -> dict[int, Tensor]:
+        return {tensor.index: tensor for tensor in self.tensors if tensor.role == role}
+
+    def operand(self, tensor: Tensor | None) -> Operand:
+        name = self.execution.op_name
+        if tensor is None:
+            return Operand(op_name=name, file=self.record.file.path)
+        return Operand(
+            op_name=name,
+            file=tensor.path,
+            dtype=sys.intern(tensor.dtype),
+            format=sys.intern(tensor.format),
+            shape=list(tensor.shape),
+            address=tensor.address if self.record.source == "tensors" else None,
+        )
+
+    def unmatched(self, kind: UnmatchedKind, tensor: Tensor | None) -> Unmatched:
+        own, where = self.execution, self.record.where
+        return Unmatched(
+            reason="",
+            op_name=own.op_name,
+            op_type=self.record.op_type or None,
+            host=own.host,
+            device=where.device,
+            step=where.step,
+            position=own.position,
+            execution=own.number,
+            kind=kind,
+            role=tensor.role if tensor else None,
+            index=tensor.index if tensor else None,
+        )
 
 
-def aligned(mine: Sequence[_E], golden: Sequence[_E]) -> dict[_E, _E]:
-    """For each of mine, its twin. The n-th execution of a name stands against the n-th, where that is
-    safe."""
+def aligned(mine: Sequence[Placed], golden: Sequence[Placed]) -> dict[Placed, Placed]:
+    """For each of mine, its twin. Where that is safe, a name's n-th execution stands against its n-th."""
     by_name = {(item.key, item.number): item for item in golden}
     twins = {item: by_name[item.key, item.number] for item in mine if (item.key, item.number) in by_name}
     own, others = (Counter(item.key for item in side) for side in (mine, golden))
     uneven = {key for key in own.keys() & others.keys() if own[key] != others[key]}
     if uneven and sum(own[key] * others[key] for key in own) <= _MAX_WORK:
         twins = {item: twin for item, twin in twins.items() if item.key not in uneven}
-        tokens: list[Callable[[_E], Hashable]] = [
+        tokens: list[Callable[[Placed], Hashable]] = [
             lambda item: (item.key, item.signature, item.key in uneven and item.fingerprint()),
             lambda item: (item.key, item.signature),
         ]
@@ -42,8 +115,8 @@ def aligned(mine: Sequence[_E], golden: Sequence[_E]) -> dict[_E, _E]:
 
 
 def _matching(
-    mine: Sequence[_E], golden: Sequence[_E], tokens: Sequence[Callable[[_E], Hashable]]
-) -> Iterator[tuple[_E, _E]]:
+    mine: Sequence[Placed], golden: Sequence[Placed], tokens: Sequence[Callable[[Placed], Hashable]]
+) -> Iterator[tuple[Placed, Placed]]:
     """By the strictest token first, and by the next one in the gaps that this leaves."""
     matcher = SequenceMatcher(None, list(map(tokens[0], mine)), list(map(tokens[0], golden)), autojunk=False)
     for change, start, end, other_start, other_end in matcher.get_opcodes():

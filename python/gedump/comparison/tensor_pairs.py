@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
-from gedump.comparison.operator_pairs import aligned
+from gedump.comparison.operator_pairs import Fetched, Key, Placed, Slot, aligned
 from gedump.comparison.step_pairs import Match
-from gedump.comparison.tensors import ComparedTensor, Operand, Skipped, Unmatched, UnmatchedKind
+from gedump.comparison.tensors import ComparedTensor, Skipped, UnmatchedKind
 from gedump.formats.cann.slices import whole_tensors
 from gedump.formats.names import escape
 from gedump.job.steps import Step, in_order
-from gedump.records.base import Execution
 from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact
 from gedump.records.tensor import Tensor
@@ -26,84 +23,6 @@ from gedump.records.tensor import Tensor
 _SPLIT_MARKS = re.compile(r"^.*sgt_graph_[0-9]+_|_lxslice[0-9]+$|_npy$")
 _KEPT = 5000
 """The tensors of this many executions stay in memory, which saves most runs a second decoding."""
-_Key: TypeAlias = tuple[str | None, str]
-"""A model, where that tells operators apart, and an operator's name."""
-_Slot: TypeAlias = tuple[str, int]
-"""A role and an index."""
-
-
-@dataclass(eq=False, slots=True)
-class Placed:
-    """An operator's place on one side. Its tensors are fetched when needed, since there may be millions."""
-
-    step: Step
-    row: int
-    host: str
-    op_name: str
-    position: int
-    key: _Key = (None, "")
-    number: int = 0
-    """How many times the operator ran before."""
-    paired: frozenset[_Slot] = frozenset()
-    tensor_count: int = 0
-    alias: str = ""
-    signature: int = 0
-    """A hash of its outputs' shapes."""
-    kept: tuple[Execution, list[Tensor]] | None = None
-
-    def fingerprint(self) -> object:
-        """The signs of its first values, which rounding rarely changes."""
-        tensor = next(iter(self.fetch().tensors), None)
-        if tensor is None or not (width := dtype_named(tensor.dtype).bits // 8):
-            return None
-        if tensor.state != "intact":
-            return tensor.stats and f"{tensor.stats.max:.1e}"
-        data = tensor.stored_in().read(tensor.offset, min(tensor.size, 16 * width))
-        return bytes(byte >> 7 for byte in data[width - 1 :: width])
-
-    def fetch(self) -> Fetched:
-        if self.kept:
-            return Fetched(self, *self.kept)
-        record = self.step[self.row]
-        return Fetched(self, record, whole_tensors(record)[0])
-
-
-class Fetched(NamedTuple):
-    execution: Placed
-    record: Execution
-    tensors: list[Tensor]
-
-    def with_role(self, role: str) -> dict[int, Tensor]:
-        return {tensor.index: tensor for tensor in self.tensors if tensor.role == role}
-
-    def operand(self, tensor: Tensor | None) -> Operand:
-        name = self.execution.op_name
-        if tensor is None:
-            return Operand(op_name=name, file=self.record.file.path)
-        return Operand(
-            op_name=name,
-            file=tensor.path,
-            dtype=sys.intern(tensor.dtype),
-            format=sys.intern(tensor.format),
-            shape=list(tensor.shape),
-            address=tensor.address if self.record.source == "tensors" else None,
-        )
-
-    def unmatched(self, kind: UnmatchedKind, tensor: Tensor | None) -> Unmatched:
-        own, where = self.execution, self.record.where
-        return Unmatched(
-            reason="",
-            op_name=own.op_name,
-            op_type=self.record.op_type or None,
-            host=own.host,
-            device=where.device,
-            step=where.step,
-            position=own.position,
-            execution=own.number,
-            kind=kind,
-            role=tensor.role if tensor else None,
-            index=tensor.index if tensor else None,
-        )
 
 
 class Pair(NamedTuple):
@@ -123,7 +42,7 @@ class Pair(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _with_slot(slots: frozenset[_Slot], role: str, index: int) -> frozenset[_Slot]:
+def _with_slot(slots: frozenset[Slot], role: str, index: int) -> frozenset[Slot]:
     """Cached, so that executions share their sets."""
     return slots | {(role, index)}
 
@@ -172,7 +91,7 @@ class Pairing:
         self._exact_names = self.mine.names() & self.golden.names()
         self._models = self.mine.models & self.golden.models
         for side in self.mine, self.golden:
-            seen: Counter[_Key] = Counter()
+            seen: Counter[Key] = Counter()
             for execution in side.executions:
                 execution.key = self._key(execution, execution.alias or execution.op_name)
                 execution.number = seen[execution.key]
@@ -184,14 +103,14 @@ class Pairing:
         for execution, output in self.golden.fused:
             self._by_original[self._source(execution, output)].append((execution, output.index))
 
-    def _key(self, execution: Placed, name: str) -> _Key:
+    def _key(self, execution: Placed, name: str) -> Key:
         """Gives both sides' operators the same key. Array files have only the escaped name."""
         model = execution.step.where.model
         return (model if model in self._models else None), (
             name if name in self._exact_names else _SPLIT_MARKS.sub("", escape(name))
         )
 
-    def _source(self, execution: Placed, output: Tensor) -> tuple[_Key, int, int]:
+    def _source(self, execution: Placed, output: Tensor) -> tuple[Key, int, int]:
         """The output of the model's own graph that a tensor stands for: operator, execution and index."""
         if original := output.original_op:
             return self._key(execution, original.name), execution.number, original.output_index or 0

@@ -60,27 +60,28 @@ class Request:
         return File.at(path) if not file.member and os.path.isfile(path) else None
 
 
-@dataclass(frozen=True)
+def _no_dumps(files: Sequence[File], request: Request) -> list[ReadError]:
+    return [ReadError("foreign", "it adds to other evidence, and is no dump by itself")] * len(files)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reader:
     name: str
     """Its files, as a message names them."""
-    holds: Evidence
-    knows_name: Callable[[File], bool]
+    holds: Evidence = "nothing"
+    """The evidence that is in doubt if one of its files cannot be read."""
+    knows_name: Callable[[File], bool] = lambda file: False
     """It is asked about every file, so it must be quick."""
-    claims: Callable[[File, Head, Request], Claim]
+    claims: Callable[[File, Head, Request], Claim] = lambda file, head, request: Claim.NO
     """It is asked about the files whose name no reader knows."""
     read: Callable[[Sequence[File], Request], Iterable[Record]]
     """Any number of records of any type. A file that could not be read whole gives an `Unread`."""
-    open: Callable[[Sequence[File], Request], Sequence[Any]]
+    open: Callable[[Sequence[File], Request], Sequence[Any]] = _no_dumps
     """For each file what `gedump.open` returns, or a `ReadError`."""
-    has_arrays: bool = True
+    has_arrays: bool = False
     """Whether `convert` has anything to do with them."""
     may_repeat: bool = False
     """Whether two ranks or steps may write the very same file, which is then no copy."""
-
-
-def no_name(file: File) -> bool:
-    return False
 
 
 def unread(file: File, failure: ReadError | str, may_hold: Evidence) -> Unread:

@@ -33,9 +33,10 @@ def latest(moments: Iterable[Moment]) -> Moment:
     return max(filter(None, moments), key=order, default=Moment())
 
 
-def latest_first(items: Iterable[_T], time_of: Callable[[_T], Moment]) -> list[_T]:
-    """Those of one second keep their order, since devices write at the same moment."""
-    return sorted(items, key=lambda item: -int(time_of(item).seconds))
+def latest_first(items: Iterable[_T], time_of: Callable[[_T], Moment], *, exactly: bool = False) -> list[_T]:
+    """Unless `exactly`, those of one second keep their order, since devices write at the same moment."""
+    unit = 1 if exactly else 10**6
+    return sorted(items, key=lambda item: -(time_of(item).micros // unit))
 
 
 def seconds_between(first: Moment, second: Moment) -> float | None:

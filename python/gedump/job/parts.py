@@ -29,7 +29,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(eq=False)
-class Part:
+class RunPart:
     kind: Hashable
     """A run has one part of each kind."""
     contents: Sequence[object]
@@ -63,9 +63,9 @@ def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]
     return list(groups.values())
 
 
-def part_of(kind: Hashable, records: Sequence[Record], content: object = None) -> Part:
+def part_of(kind: Hashable, records: Sequence[Record], content: object = None) -> RunPart:
     end, hosts = clocks.latest(record.at for record in records), {record.where.host for record in records}
-    return Part(kind, [content] if content else records, end, hosts)
+    return RunPart(kind, [content] if content else records, end, hosts)
 
 
 def _roots(records: Iterable[Record]) -> set[str]:
@@ -92,7 +92,7 @@ def by_time(records: Iterable[_R], fit: Callable[[list[_R], list[_R]], bool] | N
 
 def mc2_parts(
     states: Sequence[RankState], faults: Sequence[TaskFault], unread: Sequence[Unread], source: RankSource
-) -> Iterator[Part]:
+) -> Iterator[RunPart]:
     states = sorted(_with_true_times(_one_for_each_task(states), faults), key=lambda state: state.file.path)
     unread = [record for record in unread if record.may_hold in ("ranks", "anything")]
     for family in grouped(states, lambda state: state.family):
@@ -166,7 +166,7 @@ def _by_restart(burst: list[RankState]) -> Iterator[list[RankState]]:
         yield states
 
 
-def call_parts(traces: Iterable[CallTrace], selection: Selection) -> Iterator[Part]:
+def call_parts(traces: Iterable[CallTrace], selection: Selection) -> Iterator[RunPart]:
     """Each has at most one file for a rank. Folders with different ranks are the hosts of one job."""
     dumps: list[dict[int, CallTrace]] = []
     for layer in sorted(_layers(traces), key=lambda layer: -max(item.at.micros for item in layer.values())):
@@ -220,7 +220,7 @@ class _Starts:
         return self.latest - start <= CLOCK_SKEW_SECONDS
 
 
-def operator_parts(dumped: Sequence[Step | Overflow]) -> Iterator[Part]:
+def operator_parts(dumped: Sequence[Step | Overflow]) -> Iterator[RunPart]:
     """Each process has its own start time, and each host its own clock.
 
     So a device's latest process goes with the other devices' latest, unless no clock could be that far off.
@@ -246,7 +246,7 @@ def operator_parts(dumped: Sequence[Step | Overflow]) -> Iterator[Part]:
         contents = sorted(run.contents, key=lambda item: given_order[id(item)])
         is_clean = all(isinstance(item, Step) and item.is_clean for item in contents)
         end, hosts = clocks.latest(item.at for item in contents), {item.where.host for item in contents}
-        yield Part(Step, contents, end, hosts, shows_errors=not is_clean)
+        yield RunPart(Step, contents, end, hosts, shows_errors=not is_clean)
 
 
 def most_starts(steps: Sequence[Step], models: set[str | None]) -> int:

@@ -17,7 +17,7 @@ from gedump.job.attempts import Attempt, find_attempts
 from gedump.job.parts import (
     CallDump,
     Mc2Dump,
-    Part,
+    RunPart,
     by_time,
     call_parts,
     grouped,
@@ -46,7 +46,7 @@ _T = TypeVar("_T")
 @dataclass(eq=False)
 class Run:
     store: Store
-    parts: list[Part] = field(default_factory=list)
+    parts: list[RunPart] = field(default_factory=list)
     age: int = 0
     """0 for the latest run. Runs whose order nothing shows have the same age."""
 
@@ -88,12 +88,12 @@ def split_into_runs(store: Store) -> list[Run]:
     return runs
 
 
-def _log_part(attempt: Attempt) -> Part:
+def _log_part(attempt: Attempt) -> RunPart:
     processes = attempt.processes
     roles = {event.role for process in processes for event in process.events}
     end = clocks.latest(process.end for process in processes)
     hosts = {process.where.host for process in processes}
-    return Part(
+    return RunPart(
         Attempt,
         [attempt],
         end,
@@ -102,7 +102,7 @@ def _log_part(attempt: Attempt) -> Part:
     )
 
 
-def _other_parts(store: Store) -> Iterator[Part]:
+def _other_parts(store: Store) -> Iterator[RunPart]:
     yield from call_parts(store.of(CallTrace), store.selection)
     yield from operator_parts([*store.steps, *store.of(Overflow)])
     for kind, records in store.records.items():
@@ -134,14 +134,14 @@ def _join_by_task(
     return rest
 
 
-def _join_all(parts: Iterable[Part], runs: list[Run], store: Store) -> None:
+def _join_all(parts: Iterable[RunPart], runs: list[Run], store: Store) -> None:
     for of_one_kind in grouped(parts, lambda part: part.kind):
         at = -1
         for part in of_one_kind:
             at = _join(part, runs, at + 1, store)
 
 
-def _join(part: Part, runs: list[Run], first: int, store: Store) -> int:
+def _join(part: RunPart, runs: list[Run], first: int, store: Store) -> int:
     """Adds a part to one of the runs from `first` on, or to a new run. Returns that run's index."""
     fitting = [at for at in range(first, len(runs)) if _may_join(part, runs[at])]
     if fitting:
@@ -153,19 +153,19 @@ def _join(part: Part, runs: list[Run], first: int, store: Store) -> int:
     return at
 
 
-def _is_one_clock(part: Part, other: Part) -> bool:
+def _is_one_clock(part: RunPart, other: RunPart) -> bool:
     return part.end.clock == other.end.clock and not part.hosts.isdisjoint(other.hosts)
 
 
-def _may_join(part: Part, run: Run) -> bool:
-    def is_near(other: Part) -> bool:
+def _may_join(part: RunPart, run: Run) -> bool:
+    def is_near(other: RunPart) -> bool:
         slack = _TIMEOUT_SECONDS if _is_one_clock(part, other) else clocks.CLOCK_SKEW_SECONDS
         return clocks.distance(part.end, other.end) <= slack
 
     return all(other.kind != part.kind and is_near(other) for other in run.parts)
 
 
-def _misfit(part: Part, run: Run) -> tuple[bool, float]:
+def _misfit(part: RunPart, run: Run) -> tuple[bool, float]:
     """The dumps of a failure belong to a run that failed, and then to the nearest on the same clock."""
     has_errors = any(other.shows_errors for other in run.parts)
     gaps = (clocks.distance(part.end, other.end) for other in run.parts if _is_one_clock(part, other))

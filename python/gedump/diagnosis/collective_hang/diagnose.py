@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gedump.diagnosis.collective_hang.hang import Hang
+from gedump.diagnosis.collective_hang.hang import CollectiveHang
 from gedump.diagnosis.collective_hang.open_calls import OpenCalls
 from gedump.diagnosis.collective_hang.rules import RULES
 from gedump.diagnosis.collective_hang.snapshot import Snapshot
@@ -30,5 +30,5 @@ def collective_hangs(run: Run) -> Iterator[Finding]:
         sites = {
             rank: stacks[key] for rank, item in traces.items() if (key := (item.where.root, rank)) in stacks
         }
-        finding = first_that_applies(RULES, Hang(calls, unread, sites))
+        finding = first_that_applies(RULES, CollectiveHang(calls, unread, sites))
         yield finding or note(Fact("flight_recorder.all_finished", count=len(traces)))

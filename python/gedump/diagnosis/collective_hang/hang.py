@@ -20,7 +20,7 @@ _MAX_WHEREABOUTS = 3
 
 
 @dataclass
-class Hang:
+class CollectiveHang:
     open: OpenCalls
     unread: set[int | None]
     """The ranks of the dumps that could not be read."""

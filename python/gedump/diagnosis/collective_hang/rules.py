@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
-from gedump.diagnosis.collective_hang.hang import Hang
+from gedump.diagnosis.collective_hang.hang import CollectiveHang
 from gedump.diagnosis.collective_hang.open_calls import OpenCall
 from gedump.diagnosis.collective_hang.snapshot import ProcessGroup
 from gedump.diagnosis.finding import Finding, Level
@@ -17,7 +17,7 @@ _MAX_SIDES = 3
 
 
 def _undecided(
-    hang: Hang, facts: list[Fact], chain: Sequence[OpenCall] = (), suspects: Sequence[int] = ()
+    hang: CollectiveHang, facts: list[Fact], chain: Sequence[OpenCall] = (), suspects: Sequence[int] = ()
 ) -> Finding:
     headline = Fact("flight_recorder.undecided")
     return hang.finding(
@@ -29,7 +29,7 @@ def _code(chain: Sequence[OpenCall]) -> list[Fact]:
     return [Fact("flight_recorder.code", site=item.call.site) for item in chain[:1] if item.call.site]
 
 
-def dumps_of_different_moments(hang: Hang) -> Finding | None:
+def dumps_of_different_moments(hang: CollectiveHang) -> Finding | None:
     """A rank that dumped early looks late, so such files blame nobody."""
     if not (moved := hang.open.moved_while_dumping()):
         return None
@@ -42,7 +42,7 @@ def dumps_of_different_moments(hang: Hang) -> Finding | None:
     return _undecided(hang, facts)
 
 
-def different_calls(hang: Hang) -> Finding | None:
+def different_calls(hang: CollectiveHang) -> Finding | None:
     """Members that disagree on their group's first open call never finish it. The minority is wrong."""
     first: dict[ProcessGroup, OpenCall] = {}
     for item in sorted(hang.open.calls, key=lambda item: item.call.number):
@@ -82,7 +82,7 @@ def _calls_made(item: OpenCall) -> dict[int, tuple[str, str]]:
     return {rank: (call.op, call.payload if has_payloads else "") for rank, call in calls.items()}
 
 
-def straggler(hang: Hang) -> Finding | None:
+def straggler(hang: CollectiveHang) -> Finding | None:
     """A rank that is waited for and waits for nobody, or is still in a call that its peers have left."""
     if not (culprits := sorted(rank for rank in hang.open.blame.culprits if rank in hang.traces)):
         return None
@@ -97,7 +97,7 @@ def straggler(hang: Hang) -> Finding | None:
     return hang.finding("straggler", Level.HANG, headline, facts + _code(chain), chain, culprits)
 
 
-def rank_without_a_dump(hang: Hang) -> Finding | None:
+def rank_without_a_dump(hang: CollectiveHang) -> Finding | None:
     """The waits end at absent ranks. Those that are awaited in one call may be blocking each other."""
     if not (absent := set(hang.open.blame.culprits)):
         return None
@@ -113,7 +113,7 @@ def rank_without_a_dump(hang: Hang) -> Finding | None:
     return hang.finding("missing_rank", Level.HANG, headline, _code(chain), chain, ranks)
 
 
-def deadlock(hang: Hang) -> Finding | None:
+def deadlock(hang: CollectiveHang) -> Finding | None:
     """Ranks wait for each other. Those that left their usual order are wrong, or else the smaller side."""
     if not (cycle := {rank for cycle in hang.open.blame.cycles for rank in cycle}):
         return None
@@ -131,7 +131,7 @@ def deadlock(hang: Hang) -> Finding | None:
     return hang.finding("deadlock", Level.HANG, headline, [why, *_code(chain)], chain, culprits)
 
 
-def _left_its_order(hang: Hang, rank: int) -> bool:
+def _left_its_order(hang: CollectiveHang, rank: int) -> bool:
     """Whether its oldest open call follows one that it never followed before."""
     calls, oldest = hang.traces[rank].calls, hang.open.oldest(rank)
     at = next((at for at, call in enumerate(calls) if call is oldest), 0)
@@ -141,7 +141,7 @@ def _left_its_order(hang: Hang, rank: int) -> bool:
     return (steps[-2], steps[-1]) not in set(pairwise(steps[:-1]))
 
 
-def _smaller_side(hang: Hang, cycle: list[int]) -> list[int]:
+def _smaller_side(hang: CollectiveHang, cycle: list[int]) -> list[int]:
     sides: dict[int, Hashable] = {}
     for rank in cycle:
         call = hang.open.oldest(rank)
@@ -149,7 +149,7 @@ def _smaller_side(hang: Hang, cycle: list[int]) -> list[int]:
     return minority(sides) if len(set(sides.values())) == 2 else []
 
 
-def all_members_present(hang: Hang) -> Finding | None:
+def all_members_present(hang: CollectiveHang) -> Finding | None:
     """No rank is late, so a link has failed or a device is stuck in an earlier kernel."""
     if not (stuck := hang.open.stuck()):
         return None
@@ -166,7 +166,7 @@ def all_members_present(hang: Hang) -> Finding | None:
     return finding
 
 
-def no_all_clear(hang: Hang) -> Finding | None:
+def no_all_clear(hang: CollectiveHang) -> Finding | None:
     """An all-clear needs a dump of every rank, with calls that have all finished."""
     if hang.open.calls or any(hang.open.of_rank.values()):
         return _undecided(hang, [Fact("flight_recorder.no_culprit")], hang.open.calls)

@@ -32,7 +32,7 @@ class HangDetails:
     """Where each rank ran, with its global rank if that is known."""
 
 
-class Hang(ABC):
+class Mc2Hang(ABC):
     """One launch of an MC2 operator across a group. The rules of each kind of kernel are in its own file."""
 
     waits: dict[int, set[int]]
@@ -107,7 +107,7 @@ def whereabouts(places: Mapping[int, Fact], limit: int = 6) -> list[Fact]:
     return at_most(limit, [Fact("mc2.ranks_are", ranks=ranks, place=place) for place, ranks in groups])
 
 
-def contested_ranks(hang: Hang) -> Finding | None:
+def contested_ranks(hang: Mc2Hang) -> Finding | None:
     """With two files for one rank, any choice between them could move the blame."""
     if not hang.group.contested:
         return None
@@ -116,7 +116,7 @@ def contested_ranks(hang: Hang) -> Finding | None:
     )
 
 
-def rank_without_a_file(hang: Hang) -> Finding | None:
+def rank_without_a_file(hang: Mc2Hang) -> Finding | None:
     """The waits end at absent ranks."""
     if not (ranks := hang.blamed.absent):
         return None
@@ -127,7 +127,7 @@ def rank_without_a_file(hang: Hang) -> Finding | None:
     return hang.finding("missing_rank", [Fact("mc2.left_no_file", ranks=ranks), *others], ranks)
 
 
-def no_culprit(hang: Hang) -> Finding:
+def no_culprit(hang: Mc2Hang) -> Finding:
     """CANN writes these files only when a task has failed, so they are never an all-clear by default."""
     suspects, why = hang.blamed.suspects, Fact("mc2.no_culprit")
     if suspects and hang.absent.issuperset(suspects):

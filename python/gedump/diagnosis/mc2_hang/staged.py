@@ -8,7 +8,13 @@ from collections.abc import Collection
 from gedump.diagnosis.finding import Finding
 from gedump.diagnosis.mc2_hang.blame import RankWaits, WaitState
 from gedump.diagnosis.mc2_hang.groups import ExpertGroup
-from gedump.diagnosis.mc2_hang.hang import Hang, contested_ranks, no_culprit, rank_without_a_file, whereabouts
+from gedump.diagnosis.mc2_hang.hang import (
+    Mc2Hang,
+    contested_ranks,
+    no_culprit,
+    rank_without_a_file,
+    whereabouts,
+)
 from gedump.records.facts import Fact, at_most
 from gedump.records.mc2 import StageState
 from gedump.records.where import Process
@@ -22,7 +28,7 @@ def _first_of_each_core(progress: StageState, missing: list[int]) -> list[int]:
     return list({rank % cores: rank for rank in reversed(missing)}.values()) if cores else missing
 
 
-class StagedHang(Hang):
+class StagedHang(Mc2Hang):
     def __init__(self, group: ExpertGroup, processes: dict[int, Process]) -> None:
         super().__init__(group, processes)
         self.ranks = {rank: item.progress for rank, item in sorted(group.ranked.items()) if item.progress}

@@ -8,13 +8,19 @@ from collections.abc import Collection
 from gedump.diagnosis.finding import Finding
 from gedump.diagnosis.mc2_hang.blame import RankWaits, WaitState
 from gedump.diagnosis.mc2_hang.groups import ExpertGroup
-from gedump.diagnosis.mc2_hang.hang import Hang, contested_ranks, no_culprit, rank_without_a_file, whereabouts
+from gedump.diagnosis.mc2_hang.hang import (
+    Mc2Hang,
+    contested_ranks,
+    no_culprit,
+    rank_without_a_file,
+    whereabouts,
+)
 from gedump.diagnosis.waits import minority
 from gedump.records.facts import Fact, at_most
 from gedump.records.where import Process
 
 
-class WindowHang(Hang):
+class WindowHang(Mc2Hang):
     def __init__(self, group: ExpertGroup, processes: dict[int, Process]) -> None:
         super().__init__(group, processes)
         self.ranks = {rank: item.window for rank, item in sorted(group.ranked.items()) if item.window}

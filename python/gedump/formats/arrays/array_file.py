@@ -17,7 +17,7 @@ from gedump.formats.arrays.torch_file import read_torch_file
 from gedump.formats.cann.slices import whole_name
 from gedump.formats.folders import where_of
 from gedump.formats.names import MC2_PREFIX, Name, parse_name
-from gedump.formats.reader import Claim, Reader, Request, no_name, unread
+from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.records.base import Execution, Part, Record
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Role, Tensor, bind, scan_tensors
@@ -173,8 +173,8 @@ def _array_name(file: File, name: str) -> str:
 READER = Reader(
     name="arrays (.npy, .npz, .safetensors, .pt)",
     holds="operators",
-    knows_name=no_name,
     claims=_claims,
     read=_read,
     open=_open,
+    has_arrays=True,
 )

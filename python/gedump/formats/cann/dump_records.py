@@ -148,6 +148,7 @@ CONTAINERS = Reader(
     claims=_claim_container,
     read=_read_containers,
     open=lambda files, request: open_containers(files, statistics=request.statistics),
+    has_arrays=True,
 )
 
 
@@ -177,6 +178,7 @@ STATISTICS = Reader(
     claims=_claim_statistics,
     read=_read_statistics,
     open=lambda files, request: open_statistics(files),
+    has_arrays=True,
 )
 
 
@@ -186,9 +188,8 @@ def _refusal(file: File) -> ReadError:
 
 UNSUPPORTED = Reader(
     name="",
-    holds="nothing",
     knows_name=lambda file: file.name.endswith((".core", ".bin")) and _kind(file.name) in _UNSUPPORTED,
-    claims=lambda file, head, request: Claim.NO,
     read=lambda files, request: [unread(file, _refusal(file), "nothing") for file in files],
     open=lambda files, request: [_refusal(file) for file in files],
+    has_arrays=True,
 )

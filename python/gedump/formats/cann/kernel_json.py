@@ -8,11 +8,11 @@ import msgspec
 
 from gedump.errors import FormatError
 from gedump.formats.folders import where_of
-from gedump.formats.reader import Claim, Reader, Request, no_name
+from gedump.formats.reader import Claim, Reader, Request
 from gedump.records.base import KernelInfo
 from gedump.records.dtypes import dtype_called
 from gedump.records.where import Moment
-from gedump.storage.batch import Head, ReadError
+from gedump.storage.batch import Head
 from gedump.storage.file import File
 
 _MAX_SIZE = 16 << 20
@@ -72,10 +72,6 @@ def _read(files: Sequence[File], request: Request) -> Iterator[KernelInfo]:
 
 READER = Reader(
     name="kernel descriptions",
-    holds="nothing",
-    knows_name=no_name,
     claims=_claims,
     read=_read,
-    has_arrays=False,
-    open=lambda files, request: [ReadError("foreign", "it describes a kernel, and is no dump")] * len(files),
 )

@@ -91,5 +91,4 @@ READER = Reader(
     claims=_claims,
     read=_read,
     open=_open,
-    has_arrays=False,
 )

@@ -306,5 +306,4 @@ READER = Reader(
     claims=_claims,
     read=_read,
     open=_open,
-    has_arrays=False,
 )

@@ -119,5 +119,11 @@ def _packed_state(file: File, dump: PackedDump) -> RankState:
 
 
 READER = Reader(
-    name="MC2 dumps", holds="ranks", knows_name=_knows_name, claims=_claims, read=_read, open=_open
+    name="MC2 dumps",
+    holds="ranks",
+    knows_name=_knows_name,
+    claims=_claims,
+    read=_read,
+    open=_open,
+    has_arrays=True,
 )

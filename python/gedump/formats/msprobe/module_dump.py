@@ -24,7 +24,7 @@ from gedump.formats.msprobe.entries import (
     sites_in,
 )
 from gedump.formats.msprobe.tensors import Links, described_tensors, tensor_of
-from gedump.formats.reader import Claim, Reader, Request, no_name, unread
+from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.records.base import Execution, Record
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Role, Tensor, scan_tensors
@@ -205,9 +205,9 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
 READER = Reader(
     name="msprobe's dump.json",
     holds="operators",
-    knows_name=no_name,
     claims=_claims,
     read=_read,
     open=_open,
     may_repeat=True,
+    has_arrays=True,
 )

@@ -21,7 +21,7 @@ from gedump.formats.cann.op_mapping import (
 from gedump.formats.cann.overflow_record import RECORD_SIZE
 from gedump.formats.names import OVERFLOW_NAME, OVERFLOW_TYPE
 from gedump.recording.config.schema import Entry, Settings
-from gedump.recording.manager.tasks import Argument, SavedTask
+from gedump.recording.manager.tasks import SavedArgument, SavedTask
 from gedump.recording.runtime.records import FORMAT_ND
 
 _UINT8 = 4
@@ -33,7 +33,7 @@ def _shape(dims: Sequence[int]) -> Shape | None:
     return Shape(dim=tuple(dim % (1 << 64) for dim in dims)) if dims else None
 
 
-def _tensor(kind: type[_Tensor], task: SavedTask, argument: Argument) -> _Tensor:
+def _tensor(kind: type[_Tensor], task: SavedTask, argument: SavedArgument) -> _Tensor:
     tensor, slot = argument.tensor, task.info.slot_address(argument.offset)
     return kind(
         data_type=tensor.data_type,
@@ -47,7 +47,7 @@ def _tensor(kind: type[_Tensor], task: SavedTask, argument: Argument) -> _Tensor
 
 
 def _message(task: SavedTask, mode: str, dropped: set[tuple[str, int]]) -> Task:
-    def tensors(role: str, kind: type[_Tensor], arguments: Sequence[Argument]) -> tuple[_Tensor, ...]:
+    def tensors(role: str, kind: type[_Tensor], arguments: Sequence[SavedArgument]) -> tuple[_Tensor, ...]:
         kept = (item for index, item in enumerate(arguments) if (role, index) not in dropped)
         return tuple(_tensor(kind, task, item) for item in kept) if mode in (role, "all") else ()
 

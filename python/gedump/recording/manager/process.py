@@ -26,7 +26,7 @@ def as_config(source: ConfigSource) -> DumpConfig:
     return source if isinstance(source, DumpConfig) else DumpConfig.load(source)
 
 
-class Process:
+class ProcessSettings:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._config: DumpConfig | None = None
@@ -84,4 +84,4 @@ class _RefusedConfig(ConfigError, StatusError):
         StatusError.__init__(self, message)
 
 
-process = Process()
+process = ProcessSettings()

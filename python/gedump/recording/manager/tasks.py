@@ -14,7 +14,7 @@ from gedump.recording.runtime.records import NO_OFFSET, Om2TaskInfo, Om2TaskIoEn
 _MAX_RANK = 32
 
 
-class Argument(msgspec.Struct, frozen=True, gc=False):
+class SavedArgument(msgspec.Struct, frozen=True, gc=False):
     tensor: Om2Tensor
     offset: int
 
@@ -23,8 +23,8 @@ class SavedTask(msgspec.Struct, frozen=True, gc=False):
     name: str
     type: str
     info: Om2TaskInfo
-    inputs: tuple[Argument, ...]
-    outputs: tuple[Argument, ...]
+    inputs: tuple[SavedArgument, ...]
+    outputs: tuple[SavedArgument, ...]
     workspaces: tuple[tuple[int, int], ...]
 
 
@@ -42,7 +42,7 @@ def _dims(shape: Iterable[int]) -> tuple[int, ...]:
     return dims
 
 
-def _arguments(items: Sequence[Om2TaskIoEntry | Om2Tensor]) -> tuple[Argument, ...]:
+def _arguments(items: Sequence[Om2TaskIoEntry | Om2Tensor]) -> tuple[SavedArgument, ...]:
     arguments = []
     for item in items:
         tensor, offset = (item.tensor, item.offset) if isinstance(item, Om2TaskIoEntry) else (item, NO_OFFSET)
@@ -56,7 +56,7 @@ def _arguments(items: Sequence[Om2TaskIoEntry | Om2Tensor]) -> tuple[Argument, .
             _dims(tensor.shape_dims),
             _dims(tensor.origin_shape),
         )
-        arguments.append(Argument(copy, unsigned(offset, 64)))
+        arguments.append(SavedArgument(copy, unsigned(offset, 64)))
     return tuple(arguments)
 
 

@@ -28,7 +28,7 @@ from gedump.storage.batch import Progress
 from gedump.storage.writing import AnyPath, naming
 
 if TYPE_CHECKING:
-    from gedump.recording.onnx.graph import Node, OnnxModel
+    from gedump.recording.onnx.graph import GraphNode, OnnxModel
 
 _MODEL_ID = 1
 _CONSTANTS = ("Constant", "ConstantOfShape")
@@ -217,7 +217,7 @@ class _Recorder:
                     progress(done * len(tasks) + task.task_id + 1, steps * len(tasks))
 
 
-def _task(number: int, node: Node, tensors: dict[str, Om2Tensor], nothing: Om2Tensor) -> Om2TaskInfo:
+def _task(number: int, node: GraphNode, tensors: dict[str, Om2Tensor], nothing: Om2Tensor) -> Om2TaskInfo:
     inputs, outputs = (
         [tensors.get(name, nothing) for name in names] for names in (node.inputs, node.outputs)
     )

@@ -26,7 +26,7 @@ _FATAL_ONLY = 4
 
 
 @dataclass
-class Node:
+class GraphNode:
     name: str
     op_type: str
     inputs: list[str]
@@ -152,7 +152,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
         yield from (name for inner in graph.node for name in _reads(inner))
 
 
-def _in_order(graph: onnx.GraphProto) -> list[Node]:
+def _in_order(graph: onnx.GraphProto) -> list[GraphNode]:
     """The file's order, as far as that is an order of execution. Converters append nodes at the end."""
     nodes = list(graph.node)
     producers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
@@ -169,5 +169,7 @@ def _in_order(graph: onnx.GraphProto) -> list[Node]:
         node = nodes[at]
         # A value's name is unique, and unlike a node's number it survives edits elsewhere in the graph.
         name = node.name or f"{node.op_type}_{next(filter(None, node.output), at)}"
-        ordered.append(Node(name, node.op_type, list(node.input), list(node.output), bool(_subgraphs(node))))
+        ordered.append(
+            GraphNode(name, node.op_type, list(node.input), list(node.output), bool(_subgraphs(node)))
+        )
     return ordered

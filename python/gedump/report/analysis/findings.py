@@ -8,23 +8,20 @@ from gedump.diagnosis.exception import FailedTask
 from gedump.diagnosis.finding import Finding, Level
 from gedump.diagnosis.mc2_hang.hang import HangDetails
 from gedump.diagnosis.nan.diagnose import Repeats
+from gedump.job import clocks
 from gedump.job.store import Store
-from gedump.records.base import Problem, Unread
+from gedump.records.base import Unread
 from gedump.records.collectives import CallTrace
 from gedump.records.facts import Fact
 from gedump.records.mc2 import RankState
 from gedump.records.where import natural_key
-from gedump.report.analysis.conclusion import conclusion_of
-from gedump.report.analysis.exceptions import exception_advice, exception_headline, exception_of, likeness
+from gedump.report.analysis.conclusion import Entries, cannot_tell, leading_conclusion
+from gedump.report.analysis.exceptions import exception_of, likeness
 from gedump.report.analysis.failures import failure_of
-from gedump.report.analysis.incidents import incident_advice, incident_headline, incident_of
-from gedump.report.analysis.numerics import numeric_headline, numeric_of
-from gedump.report.results import Citation, Conclusion, Extras, Findings
-from gedump.report.wording import abridged, counted, problems_of, say, show_command
-
-_MAX_MENTIONS = 5
-_Places = dict[Finding, tuple[str, int]]
-"""For each finding, its list in the JSON and its index there."""
+from gedump.report.analysis.incidents import incident_of
+from gedump.report.analysis.numerics import numeric_of
+from gedump.report.results import Extras, Findings
+from gedump.report.wording import problems_of, say
 
 
 def findings_of(
@@ -43,22 +40,14 @@ def findings_of(
     _add_notes_and_problems(findings, found, store, root)
     findings.extras = _extras(found, store)
     if failures:
-        findings.lead, findings.conclusion = places[failures[0]], _conclusion(failures, places, findings)
+        findings.lead = places[failures[0]]
+        findings.conclusion = leading_conclusion(failures, places, findings)
     elif findings.problems:
         findings.conclusion = cannot_tell(findings.problems)
     return findings
 
 
-def cannot_tell(problems: Sequence[Problem]) -> Conclusion:
-    return Conclusion(
-        cause="undecided",
-        headline="The files cannot tell whether anything is wrong",
-        certainty="unknown",
-        evidence=[Citation(problem.message, problem.file) for problem in problems[:_MAX_MENTIONS]],
-    )
-
-
-def _add_entries(findings: Findings, found: Sequence[Finding]) -> _Places:
+def _add_entries(findings: Findings, found: Sequence[Finding]) -> Entries:
     def order(finding: Finding) -> tuple[int, list[str | int]]:
         if isinstance(finding.details, FailedTask):
             return 0, natural_key(finding.file or "")
@@ -81,14 +70,15 @@ def _add_entries(findings: Findings, found: Sequence[Finding]) -> _Places:
     return places
 
 
-def _link_exceptions(findings: Findings, found: Sequence[Finding], places: _Places) -> None:
+def _link_exceptions(findings: Findings, found: Sequence[Finding], places: Entries) -> None:
     by_file = {report.file: report for report in findings.exceptions}
     for finding, (name, index) in places.items():
         for file in finding.explains:
             setattr(by_file[file], "incident" if name == "incidents" else "failure", index)
     latest: dict[object, int] = {}
     tasks = [finding for finding in found if isinstance(finding.details, FailedTask)]
-    for _, index in (places[task] for task in sorted(tasks, key=lambda task: task.at.micros, reverse=True)):
+    for task in clocks.latest_first(tasks, lambda task: task.at, exactly=True):
+        index = places[task][1]
         report = findings.exceptions[index]
         if (first := latest.setdefault(likeness(report), index)) != index:
             report.like = first
@@ -122,47 +112,3 @@ def _extras(found: Sequence[Finding], store: Store) -> Extras:
     for step in store.steps:
         extras.steps.setdefault(step, [])
     return extras
-
-
-def _conclusion(failures: Sequence[Finding], places: _Places, findings: Findings) -> Conclusion:
-    lead = failures[0]
-    conclusion = _told(lead, places[lead], findings)
-    if lead.age:
-        conclusion.evidence.append(Citation("a later run in these files shows no failure"))
-    numeric_runs = {lead.age} if places[lead][0] == "numerics" else set()
-    mentions: list[Citation] = []
-    for other in failures[1:]:
-        name, index = places[other]
-        is_repeat = name == "exceptions" and findings.exceptions[index].like is not None
-        if is_repeat or (name == "numerics" and other.age in numeric_runs) or len(mentions) == _MAX_MENTIONS:
-            continue
-        numeric_runs.update([other.age] if name == "numerics" else [])
-        told = _told(other, places[other], findings)
-        when = "an earlier failure" if other.age > lead.age else "also"
-        mentions.append(
-            Citation(f"{when}: {told.headline}", next((item.file for item in told.evidence), None))
-        )
-    conclusion.evidence += mentions
-    return conclusion
-
-
-def _told(finding: Finding, place: tuple[str, int], findings: Findings) -> Conclusion:
-    name, index = place
-    if name == "incidents":
-        incident = findings.incidents[index]
-        headline = incident_headline(incident, dated=len(findings.incidents) > 1)
-        return conclusion_of(finding, headline, incident_advice(incident))
-    if name == "numerics":
-        numeric = findings.numerics[index]
-        told = conclusion_of(finding, numeric_headline(numeric, findings), [show_command(numeric.file)])
-        if len(numeric.hosts) > 1:
-            told.evidence.append(Citation(f"seen on the hosts {', '.join(abridged(numeric.hosts, 8))}"))
-        return told
-    if name == "exceptions":
-        report = findings.exceptions[index]
-        told = conclusion_of(finding, exception_headline(report, findings), exception_advice(report))
-        if alike := sum(other.like == index for other in findings.exceptions):
-            text = f"{counted(alike + 1, 'dump')} have the same arguments, and this is the latest"
-            told.evidence.append(Citation(text, report.file))
-        return told
-    return failure_of(finding).conclusion
