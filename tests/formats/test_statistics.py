@@ -78,36 +78,26 @@ def test_garbage_in_the_padding_of_a_slice_is_no_fault(tmp_path, last, expected)
     assert summary(tmp_path) == expected
 
 
-def write_statistics(folder, name, dtype="FLOAT16", shape=(8,), *, min=None, max=None, nan=0, neg_inf=0):
-    header = (
-        "Input/Output,Index,Data Size,Data Type,Format,Shape,Max Value,Min Value,Avg Value,Count,"
-        "Nan Count,Negative Inf Count,Positive Inf Count"
-    )
-    figures = ",,,,,," if min is None else f"{max},{min},,8,{nan},{neg_inf},0"
-    row = f"Output,0,16,DT_{dtype},ND,{'x'.join(map(str, shape))},{figures}"
-    folder.path("Op", name, ".csv").write_text(f"{header}\n{row}\n")
-
-
 def test_statistics_alone_show_a_mask_and_a_fault(tmp_path):
     folder = step(tmp_path)
-    write_statistics(folder, "mask", min=-65504.0, max=0.0)
-    write_statistics(folder, "add", min=-INF, max=3.0, neg_inf=2)
-    write_statistics(folder, "softmax", min=0.0, max=1.0)
+    folder.statistics("mask", min=-65504.0, max=0.0)
+    folder.statistics("add", min=-INF, max=3.0, neg_inf=2)
+    folder.statistics("softmax", min=0.0, max=1.0)
     assert summary(tmp_path) == (0, [("add", "inf", True)])
-    write_statistics(folder, "div", min=0.0, max=1.0, nan=1)
+    folder.statistics("div", min=0.0, max=1.0, nan=1)
     assert summary(tmp_path) == (1, [("div", "nan", False), ("add", "inf", True)])
 
 
 def test_statistics_without_figures_give_no_all_clear(tmp_path):
-    write_statistics(step(tmp_path), "x", dtype="BF16")
+    step(tmp_path).statistics("x", dtype="BF16")
     assert summary(tmp_path) == (2, [])
 
 
 def test_statistics_of_another_shape_are_not_excused_by_a_mask(tmp_path):
     folder = step(tmp_path)
-    write_statistics(folder, "mask", min=-65504.0, max=0.0)
-    write_statistics(folder, "scores", min=-65504.0, max=3.0)
-    write_statistics(folder, "matmul", shape=(4, 2), min=-65504.0, max=3.0)
+    folder.statistics("mask", min=-65504.0, max=0.0)
+    folder.statistics("scores", min=-65504.0, max=3.0)
+    folder.statistics("matmul", shape=(4, 2), min=-65504.0, max=3.0)
     assert summary(tmp_path) == (1, [("matmul", "saturation", False)])
 
 
@@ -138,7 +128,7 @@ def test_a_nan_that_is_padding_in_only_one_reading_is_no_all_clear(tmp_path):
     ("text", "cause"), [("", "no column Input/Output"), ("Input/Output,Index\n", "Data Size")]
 )
 def test_a_damaged_statistics_file_is_a_problem(tmp_path, text, cause):
-    write_statistics(folder := step(tmp_path), "sound", min=0.0, max=1.0)
+    (folder := step(tmp_path)).statistics("sound", min=0.0, max=1.0)
     folder.path("Op", "damaged", ".csv").write_text(text)
     findings = gedump.analyze(tmp_path)
     assert (findings.exit_status, findings.operators, cause in findings.problems[0].message) == (2, 1, True)

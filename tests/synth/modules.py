@@ -14,8 +14,8 @@ def call(given, result, **more):
     return {"input_args": [given], "input_kwargs": {}, "output": [result], **more}
 
 
-def write_step(root, entries, process="proc7", number=0):
+def write_step(root, entries, process="proc7", number=0, **more):
     path = root / f"step{number}" / process / "dump.json"
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"task": "statistics", "level": "mix", "data": entries}, indent=1))
+    path.write_text(json.dumps({"task": "statistics", "level": "mix", "data": entries, **more}, indent=1))
     return path

@@ -126,6 +126,23 @@ class Step:
         path.write_bytes(dump_bytes(name, inputs, outputs, **options))
         return path
 
+    def overflow_record(self, task, stream=7):
+        """An AI Core reports a floating-point overflow. Tasks are numbered from 1, as `path` does."""
+        record = np.zeros(256, "<u8")
+        record[[33, 34, 130]] = stream, task, 0x20
+        return self.op("Node_OpDebug", record.view(np.uint8), op_type="Opdebug")
+
+    def statistics(self, name, op_type="Op", dtype="FLOAT16", shape=(8,), *, min=None, max=None, **counts):
+        """Without `min`, the figures are blank."""
+        header = (
+            "Input/Output,Index,Data Size,Data Type,Format,Shape,Max Value,Min Value,Avg Value,Count,"
+            "Nan Count,Negative Inf Count,Positive Inf Count"
+        )
+        bad = ",".join(str(counts.get(key, 0)) for key in ("nan", "neg_inf", "pos_inf"))
+        figures = ",,,,,," if min is None else f"{max},{min},,{math.prod(shape)},{bad}"
+        row = f"Output,0,16,DT_{dtype},ND,{'x'.join(map(str, shape))},{figures}"
+        self.path(op_type, name, ".csv").write_text(f"{header}\n{row}\n")
+
 
 def step(root, device=0, number=0, *, model="net", started="20260101120000", time=EPOCH):
     return Step(root / started / str(device) / model / "1" / str(number), time + number * 10**7)

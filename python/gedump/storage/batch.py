@@ -15,7 +15,7 @@ from gedump.storage.file import File
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with the work done and the work in all."""
-ReadErrorKind: TypeAlias = Literal["cut", "limit", "corrupt", "foreign", "unsupported", "io"]
+ReadErrorKind: TypeAlias = Literal["cut", "limit", "corrupt", "foreign", "unsupported", "unrecorded", "io"]
 
 HEAD_SIZE = 4096
 _BATCH = 1024

@@ -2,7 +2,7 @@ import numpy as np
 
 from cases import case
 from synth.modules import call, tensor, write_step
-from synth.operators import EPOCH, Stored, step
+from synth.operators import EPOCH, Stored, fractal_z, step
 from synth.values import INF, NAN, masked, values
 
 CLEAN = values()
@@ -242,3 +242,220 @@ def one_ranks_data_is_bad_a_step_before_the_others(root):
     for number, rank, high in (0, 0, 1.0), (0, 1, NAN), (1, 0, NAN), (1, 1, NAN):
         entries = {"Module.fc.Linear.forward.0": call(tensor(high), tensor(high))}
         write_step(root, entries, f"rank{rank}", number)
+
+
+@case("overflow_record", "Cast1", "shown", rule="end_of_step")
+def the_chip_reports_an_overflow_that_no_tensor_shows(root):
+    graph(folder := step(root), ("Add", CLEAN), ("Cast", CLEAN), ("Div", values(NAN)))
+    folder.overflow_record(task=2)
+
+
+@case("nan", "Div2", "shown")
+def a_lasting_nan_leads_the_record_of_an_absorbed_overflow(root):
+    graph(folder := step(root), ("Pow", values(INF)), ("Tanh", CLEAN), ("Div", values(NAN)))
+    folder.overflow_record(task=1)
+
+
+@case("overflow_record", "Pow1", "shown")
+def a_record_leads_the_infinity_of_its_own_operator(root):
+    graph(folder := step(root), ("Add", CLEAN), ("Pow", values(INF)))
+    folder.overflow_record(task=2)
+
+
+@case("inf", [], "unknown")
+def an_infinite_input_leads_the_record_of_its_operator(root):
+    (folder := step(root)).op("x", values(INF), inputs=[Stored(values(INF), address=1)], op_type="Mul")
+    folder.overflow_record(task=1)
+
+
+@case("overflow_record", "Add0", "shown", rule="mask")
+def the_chip_reports_an_operator_that_only_added_a_mask(root):
+    graph(folder := step(root), ("Add", masked(-INF)), ("Softmax", CLEAN))
+    folder.overflow_record(task=1)
+
+
+@case("overflow_record", [], "shown")
+def a_record_of_another_stream_blames_no_operator_of_this_one(root):
+    graph(folder := step(root), ("Add", CLEAN))
+    folder.overflow_record(task=1, stream=8)
+
+
+@case("overflow_record", "Add0", "shown")
+def a_record_with_the_debug_tasks_ids_is_joined_by_its_file_name(root):
+    graph(folder := step(root), ("Add", CLEAN), ("Mul", CLEAN))
+    record = folder.overflow_record(task=900, stream=40)
+    record.rename(record.with_name(record.name.replace(".3.7.", ".1.7.")))
+
+
+@case("overflow_record", "second", "shown")
+def of_two_operators_with_one_task_id_the_nearer_has_overflowed(root):
+    folder = step(root)
+    for name in "first", "second":
+        folder.files.clear()
+        folder.op(name, CLEAN)
+    folder.overflow_record(task=1)
+
+
+@case("undecided", [], "unknown")
+def blank_statistics_of_floats_give_no_all_clear(root):
+    folder = step(root)
+    folder.statistics("sound", min=0.0, max=1.0)
+    for name, dtype in ("scores", "BF16"), ("unnamed", "UNDEFINED"), ("ids", "INT64"):
+        folder.statistics(name, dtype=dtype)
+
+
+@case("undecided", [], "unknown")
+def a_nan_may_be_in_the_padding_or_in_the_values(root):
+    array = np.ones((2, 3, 2, 3), np.float16)
+    array[1, 2] = NAN
+    step(root).op("conv", fractal_z(array))
+
+
+@case("saturation", "scores", "inferred")
+def statistics_cannot_tell_a_mask_from_saturation(root):
+    folder = step(root)
+    folder.statistics("mask", min=-65504.0, max=0.0)
+    folder.statistics("masked", min=-65504.0, max=3.0)
+    folder.statistics("scores", shape=(4, 2), min=-65504.0, max=3.0)
+
+
+@case("saturation", "scores", "inferred")
+def by_order_a_product_never_holds_the_mask_before_it(root):
+    folder = step(root)
+    folder.statistics("mask", min=-65504.0, max=0.0)
+    folder.statistics("scores", "MatMul", min=-65504.0, max=65504.0)
+
+
+@case("nan", "a", "shown")
+def plain_arrays_do_not_inherit_from_each_other(root):
+    for name, array in ("a", values(NAN)), ("b", CLEAN), ("c", values(NAN, INF)):
+        np.save(root / f"{name}.npy", array)
+
+
+@case("nan", [], "unknown")
+def the_first_operator_works_in_place(root):
+    spoiled = Stored(values(NAN), address=1)
+    step(root).op("relu", spoiled, inputs=[spoiled], op_type="Relu")
+
+
+@case("nan", "sqrt", "shown")
+def an_input_that_was_overwritten_is_taken_from_its_writer(root):
+    folder, spoiled = step(root), Stored(values(NAN), address=2)
+    folder.op("add", Stored(CLEAN, address=2), inputs=[Stored(CLEAN, address=1)], op_type="Add")
+    folder.op("sqrt", spoiled, inputs=[spoiled], op_type="Sqrt")
+
+
+@case(None)
+def a_copy_overwrites_a_nan_that_nothing_has_read(root):
+    inputs = [Stored(values(NAN), address=1), Stored(CLEAN, address=2)]
+    step(root).op("copy", Stored(CLEAN, address=3), inputs=inputs, op_type="ViewCopy")
+
+
+@case("nan", [], "unknown")
+def with_inputs_alone_the_operator_before_is_only_named(root):
+    folder = step(root)
+    for name, array in ("add", CLEAN), ("sqrt", CLEAN), ("mul", values(NAN)), ("sub", values(NAN)):
+        folder.op(name, inputs=[array], op_type=name.title())
+
+
+@case("nan", "Div2", "inferred")
+def an_unreadable_file_well_before_the_origin_only_adds_a_doubt(root):
+    folder = step(root)
+    rows = ("Add", CLEAN), ("Mul", CLEAN), ("Div", values(NAN)), ("Sub", values(NAN)), ("Abs", values(NAN))
+    graph(folder, *rows, with_inputs=False)
+    for index in 0, 3:
+        folder.files[index].write_bytes(b"")
+
+
+@case("nan", [], "unknown")
+def a_collective_is_the_first_to_hold_the_nan(root):
+    graph(step(root), ("Add", CLEAN), ("HcomAllReduce", values(NAN)))
+
+
+@case("nan", "Sqrt1", "shown")
+def the_place_in_the_program_leads_an_early_clock(root):
+    graph(step(root / "a", time=EPOCH - 10**6), ("Add", CLEAN), ("Sqrt", CLEAN), ("Div", values(NAN)))
+    graph(step(root / "b"), ("Add", CLEAN), ("Sqrt", values(NAN)))
+
+
+@case("inf", "Log0", "inferred")
+def by_order_a_product_turns_negative_infinity_into_nan(root):
+    by_order(root, ("Log", values(-INF)), ("Shape", np.array([8, 32])), ("MatMul", values(NAN)))
+
+
+@case("inf", "Log1", "inferred")
+def by_order_nothing_removes_negative_infinity(root):
+    by_order(root, ("Add", CLEAN), ("Log", values(-INF)), ("Reshape", values(-INF)))
+
+
+@case("inf", "Pow0", "inferred")
+def by_order_relu_does_not_absorb_a_positive_overflow(root):
+    by_order(root, ("Pow", values(INF)), ("Relu", CLEAN), ("MatMul", values(NAN)))
+
+
+@case("nan", "MatMul2", "inferred")
+def by_order_relu_absorbs_a_negative_overflow(root):
+    by_order(root, ("Pow", values(-INF)), ("Relu", CLEAN), ("MatMul", values(NAN)))
+
+
+@case("inf", "Pow0", "inferred")
+def by_order_a_tanh_of_another_size_is_another_branch(root):
+    by_order(root, ("Pow", values(INF)), ("Tanh", CLEAN[:2]), ("MatMul", values(NAN)))
+
+
+@case("inf", "Pow0", "shown", rule="died_out")
+def an_overflow_that_a_sum_has_spread_is_not_harmless(root):
+    graph(step(root), ("Pow", values(INF)), ("Cumsum", values(INF, INF)), ("Tanh", CLEAN))
+
+
+@case("nan", "Module.fc.Linear.forward.0", "shown")
+def a_backward_call_inherits_the_nan_of_its_forward_call(root):
+    entries = {
+        "Module.fc.Linear.forward.0": call(tensor(2.0), tensor(NAN)),
+        "Module.loss.Where.forward.0": call(tensor(NAN), tensor(3.0)),
+        "Module.fc.Linear.backward.0": {"input": [tensor(4.0)], "output": [tensor(NAN, shape=[2, 5])]},
+    }
+    write_step(root, entries)
+
+
+@case("inf", "Module.fc.Linear.backward.0", "shown")
+def an_infinite_gradient_in_the_last_step_is_no_loss_scaling(root):
+    for number, high in enumerate([1.0, INF]):
+        entries = {"Module.fc.Linear.backward.0": {"input": [tensor(2.0)], "output": [tensor(high)]}}
+        write_step(root, entries, number=number)
+
+
+@case("nan", "Tensor.sqrt.0.forward", "inferred")
+def two_nan_inputs_with_equal_statistics_are_two_tensors(root):
+    entries = {
+        "Tensor.sqrt.0.forward": call(tensor(2.0), tensor(NAN)),
+        "Tensor.div.0.forward": call(tensor(3.0), tensor(NAN)),
+        "Tensor.add.0.forward": call(tensor(NAN), tensor(NAN), input_kwargs={"other": tensor(NAN)}),
+    }
+    write_step(root, entries)
+
+
+@case("nan", "Module.fc.Linear.forward.0", "shown")
+def a_bad_parameter_is_no_heir_of_an_earlier_nan_that_was_replaced(root):
+    entries = {
+        "Tensor.sqrt.0.forward": call(tensor(2.0), tensor(NAN)),
+        "Torch.nan_to_num.0.forward": call(tensor(NAN), tensor(3.0)),
+        "Module.fc.Linear.forward.0": call(
+            tensor(3.0), tensor(NAN, shape=[2, 4]), parameters={"weight": tensor(NAN, shape=[4, 3])}
+        ),
+    }
+    write_step(root, entries)
+
+
+@case(None)
+def a_module_dump_only_moves_memory_that_nothing_has_written(root):
+    entries = {
+        "Tensor.view.0.forward": call(tensor(NAN), tensor(NAN)),
+        "Tensor.add.0.forward": call(tensor(2.0), tensor(3.0)),
+    }
+    write_step(root, entries)
+
+
+@case("nan", [], "unknown")
+def compiled_code_may_have_made_the_nan(root):
+    write_step(root, {"Module.fc.Linear.forward.0": call(tensor(NAN), tensor(NAN))}, has_unrecorded_code=True)

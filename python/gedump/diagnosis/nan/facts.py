@@ -79,12 +79,12 @@ def _source(origin: Origin, blamed: Value, step: Step) -> Iterator[Fact]:
         yield Fact("nan.is_weight")
     elif not blamed.is_input:
         yield Fact("nan.inputs_clean") if node.knows_inputs else Fact("nan.first_in_order")
+    elif is_overwritten(blamed.tensor, node):
+        yield Fact("nan.in_place")
     else:
         yield Fact("nan.from_outside")
         if not node.outputs and node.position:
             yield Fact("nan.ran_before", operator=step[node.position - 1].op_name)
-        if is_overwritten(blamed.tensor, node):
-            yield Fact("nan.in_place")
     if blamed.tensor.padding_unknown:
         yield Fact("nan.padding_unknown")
 

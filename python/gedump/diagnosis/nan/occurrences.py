@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import Literal, TypeAlias
 
-from gedump.diagnosis.dataflow import graph_of, is_overwritten
+from gedump.diagnosis.dataflow import Value, graph_of, is_overwritten
 from gedump.diagnosis.nan.facts import facts_of, rival_of
 from gedump.diagnosis.nan.order import guess_bad_values, guess_masks
 from gedump.diagnosis.nan.origins import Origin, blamed_value, find_origins
 from gedump.diagnosis.nan.taints import mark
-from gedump.formats.msprobe.entries import UNRECORDED
 from gedump.job import clocks
 from gedump.job.steps import Step
 from gedump.records.base import Execution, Overflow, Unread
@@ -49,8 +48,6 @@ class Occurrence:
     tensor: Tensor | None = None
     is_mask: bool = False
     is_weight: bool = False
-    is_given: bool = False
-    """Whether the operator had the values before it ran."""
     is_guessed: bool = False
     """Whether a guessed edge decides that it is the culprit."""
     linked_by: Literal["address", "order", "task_id"] = "order"
@@ -126,17 +123,23 @@ def _occurrence(origin: Origin, step: Step, reach: Reach) -> Occurrence:
         step=step,
         position=node.position,
         reach=reach,
-        source="outside" if value.is_input else "operator",
+        source=_source_of(value),
         tensor=tensor,
         is_mask=origin.bad.is_mask,
         is_weight=origin.is_weight,
-        is_given=value.is_input and not is_overwritten(tensor, node),
         is_guessed=not has_inputs and not step.is_loose,
         linked_by="address" if has_inputs and tensor.address and not has_guesses else "order",
         spread=len(later),
         last_affected=step[later[-1]].op_name if later else None,
         facts=facts_of(origin, value, later, step),
     )
+
+
+def _source_of(value: Value) -> Source:
+    if not value.is_input:
+        return "operator"
+    # Graphs dump after the operator has run, so an input that it overwrote may be its own result.
+    return "unknown" if is_overwritten(value.tensor, value.node) else "outside"
 
 
 def _add_doubts(occurrence: Occurrence, origin: Origin, step: Step, unread: Sequence[Unread]) -> None:
@@ -147,9 +150,8 @@ def _add_doubts(occurrence: Occurrence, origin: Origin, step: Step, unread: Sequ
         occurrence.facts.append(Fact("nan.from_other_ranks"))
     if origin.value.node.knows_inputs and occurrence.source == "operator":
         return
-    if not occurrence.is_weight and any(
-        item.file == execution.file and item.message == UNRECORDED for item in unread
-    ):
+    has_compiled_code = any(item.file == execution.file and item.kind == "unrecorded" for item in unread)
+    if has_compiled_code and not occurrence.is_weight:
         occurrence.source = "unknown"
         occurrence.facts.append(Fact("nan.in_compiled_code"))
     _add_unread_operators(occurrence, step, unread)

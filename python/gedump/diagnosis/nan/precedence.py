@@ -43,7 +43,7 @@ def in_order(occurrences: list[Occurrence]) -> list[Occurrence]:
 
 def _turn(item: Occurrence) -> int:
     """An operator has its inputs first, then the chip reports on it, and then it has its outputs."""
-    if item.is_given:
+    if item.source == "outside":
         return 0
     return 1 if item.overflow else 2
 

@@ -10,13 +10,14 @@ from typing import Any
 
 from gedump.errors import FormatError
 from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.storage.batch import ReadError
 from gedump.storage.file import File
 
 MAX_SIZE = 1 << 30
 _DATA = re.compile(r'"data"\s*:\s*\{')
 _KEY = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _END = re.compile(r'\s*\}(?P<unrecorded>\s*,\s*"has_unrecorded_code"\s*:\s*true)?')
-UNRECORDED = "a part of this step was compiled or captured, and so was not recorded; run it in eager mode"
+_UNRECORDED = "a part of this step was compiled or captured, and so was not recorded; run it in eager mode"
 _MODULE = re.compile(
     r"(?:Module|Cell)\.(?:(?P<path>.*)\.)?(?P<type>[^.]+)\.(?P<direction>forward|backward|parameters_grad)(?:\.\d+)?"
 )
@@ -47,7 +48,7 @@ def parse_entry_name(name: str) -> EntryName:
     )
 
 
-def read_entries(file: File) -> tuple[dict[str, Any], str | None]:
+def read_entries(file: File) -> tuple[dict[str, Any], ReadError | None]:
     """The whole entries, and why there may have been more."""
     text = file.text(MAX_SIZE)
     if not (start := _DATA.search(text)):
@@ -57,8 +58,9 @@ def read_entries(file: File) -> tuple[dict[str, Any], str | None]:
         while key := _KEY.match(text, at):
             entries[json.loads(key[1])], at = decoder.raw_decode(text, key.end())
     if not (end := _END.match(text, at)):
-        return entries, f"cut short, as a killed job leaves it; its {len(entries):,} whole entries were read"
-    return entries, UNRECORDED if end["unrecorded"] else None
+        message = f"cut short, as a killed job leaves it; its {len(entries):,} whole entries were read"
+        return entries, ReadError("corrupt", message)
+    return entries, ReadError("unrecorded", _UNRECORDED) if end["unrecorded"] else None
 
 
 def read_table(file: File | None) -> dict[str, Any]:

@@ -84,7 +84,8 @@ class ModuleDump(ArrayFile):
 
     def __init__(self, file: File, request: Request) -> None:
         self.path, self.file, self._request = file.path, file, request
-        entries, self.problem = read_entries(file)
+        entries, self.failure = read_entries(file)
+        self.problem = self.failure.message if self.failure else None
         self._parents = parents_in(read_table(request.beside(file, "construct.json")))
         self._sites = sites_in(read_table(request.beside(file, "stack.json")))
         self._links = Links()
@@ -198,7 +199,7 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
         (dump,) = _open([file], request)
         if not isinstance(dump, ReadError):
             yield from dump.executions()
-        if problem := dump if isinstance(dump, ReadError) else dump.problem:
+        if problem := dump if isinstance(dump, ReadError) else dump.failure or dump.problem:
             yield replace(unread(file, problem, "operators"), where=_where(file))
 
 
