@@ -18,7 +18,9 @@ CONFIG = """
 [tool.mutmut]
 source_paths = ["src"]
 only_mutate = ["*/ranking.py", "*/waits.py", "*/dataflow.py", "*_hang/*", "*/nan/*", "*/bad_values.py"]
-pytest_add_cli_args_test_selection = ["tests/cases", "tests/diagnosis", "--ignore-glob=*test_crash.py"]
+pytest_add_cli_args_test_selection = [
+    "tests/cases", "tests/diagnosis", "tests/values", "--ignore-glob=*test_crash.py"
+]
 use_git_change_detection = false
 
 [tool.pytest.ini_options]

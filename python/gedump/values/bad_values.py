@@ -26,8 +26,7 @@ class Taint(IntEnum):
     NEG_INF = 4
 
 
-def taint_of(tensor: Tensor, kind: Kind, *, is_mask: bool) -> Taint | None:
-    """`kind` is that of the operator that the tensor belongs to."""
+def taint_of(tensor: Tensor, *, is_mask: bool, is_bound: bool) -> Taint | None:
     if not (stats := tensor.stats):
         return None
     if stats.nan:
@@ -35,15 +34,17 @@ def taint_of(tensor: Tensor, kind: Kind, *, is_mask: bool) -> Taint | None:
     if stats.pos_inf:
         return Taint.POS_INF
     is_at_limit = stats.at_highest or (stats.at_lowest and not is_mask)
-    if is_at_limit and tensor.dtype == "FLOAT16" and not _is_a_bound(tensor, kind):
+    if is_at_limit and tensor.dtype == "FLOAT16" and not is_bound:
         return Taint.SATURATED
     return Taint.NEG_INF if stats.neg_inf else None
 
 
-def _is_a_bound(tensor: Tensor, kind: Kind) -> bool:
-    """A constant at the limit is meant, as in a clip."""
+def is_bound_by_itself(tensor: Tensor, kind: Kind) -> bool:
+    """A constant at the limit is meant, as in a clip. `kind` is that of the tensor's operator."""
+    if not tensor.stats or not is_near_the_limit(tensor):
+        return False
     is_computed = tensor.role == "output" and kind in (Kind.PRODUCT, Kind.REDUCING)
-    return kind is Kind.FILLING or (tensor.stats is not None and tensor.stats.count == 1 and not is_computed)
+    return kind is Kind.FILLING or (tensor.stats.count == 1 and not is_computed)
 
 
 def is_near_the_limit(tensor: Tensor) -> bool:

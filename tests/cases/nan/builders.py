@@ -1,3 +1,7 @@
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 
 from cases import case
@@ -459,3 +463,93 @@ def a_module_dump_only_moves_memory_that_nothing_has_written(root):
 @case("nan", [], "unknown")
 def compiled_code_may_have_made_the_nan(root):
     write_step(root, {"Module.fc.Linear.forward.0": call(tensor(NAN), tensor(NAN))}, has_unrecorded_code=True)
+
+
+@case("nan", "Sqrt1", "shown")
+def a_rank_that_receives_the_nan_early_in_its_program_is_no_culprit(root):
+    graph(step(root, device=0), ("HcomReceive", values(NAN)), ("Sqrt", values(NAN)))
+    graph(step(root, device=1), ("HcomReceive", CLEAN), ("Sqrt", values(NAN)))
+
+
+@case("nan", "Sqrt0", "shown")
+def at_one_place_in_the_program_the_earlier_device_leads(root):
+    graph(step(root, device=0), ("Sqrt", values(NAN)))
+    graph(step(root, device=1, time=EPOCH - 10**3), ("Sqrt", values(NAN)))
+
+
+@case("nan", "body", "inferred")
+def the_first_turn_of_a_loop_comes_before_the_operators_after_it(root):
+    for device, first_bad in (0, 1), (1, 0):
+        folder = step(root, device=device)
+        for position, name in enumerate(["body", "test", "body"]):
+            folder.op(name, values(NAN) if position >= first_bad else CLEAN)
+
+
+@case("nan", [], "unknown")
+def the_origin_may_be_in_the_lost_end_of_an_archive(root):
+    by_order(root / "host", ("Sqrt", values(NAN)), ("Add", values(NAN)))
+    archive = Path(shutil.make_archive(root / "host", "tar", root / "host"))
+    shutil.rmtree(root / "host")
+    archive.write_bytes(archive.read_bytes().rstrip(b"\0")[:-100])
+
+
+@case("nan", "Sqrt1", "shown")
+def a_nan_explains_a_later_nan_better_than_an_earlier_infinity_does(root):
+    graph(step(root), ("Pow", values(INF)), ("Sqrt", values(NAN), -1), ("Add", values(NAN), 0, 1))
+
+
+@case("nan", [], "unknown")
+def a_second_input_that_an_operator_wrote_is_no_weight(root):
+    folder, inputs = step(root), [Stored(CLEAN, address=1), Stored(values(NAN), address=2)]
+    folder.op("keys", Stored(CLEAN, address=2), inputs=inputs[:1], op_type="Add")
+    folder.op("scores", Stored(values(NAN), address=3), inputs=inputs, op_type="MatMul")
+
+
+@case(None)
+def a_constant_at_the_limit_is_no_saturation(root):
+    bound = np.full(4, 65504, np.float16)
+    graph(step(root), ("Fill", bound), ("Tile", np.tile(bound, 2)), ("Minimum", CLEAN, -1, 1))
+
+
+@case("saturation", "Mul1", "shown")
+def a_constant_at_the_limit_does_not_excuse_what_is_computed_from_it(root):
+    graph(step(root), ("Fill", np.full(4, 65504, np.float16)), ("Mul", values(65504), -1, 0))
+
+
+@case("saturation", "scores", "inferred")
+def by_order_a_product_at_the_lower_limit_is_not_the_mask_before_it(root):
+    folder = step(root)
+    folder.statistics("mask", min=-65504.0, max=0.0)
+    folder.statistics("scores", "MatMul", min=-65504.0, max=3.0)
+
+
+@case("overflow_record", [], "shown")
+def a_record_without_an_operator_hides_no_later_record(root):
+    graph(folder := step(root), ("Add", CLEAN))
+    folder.time -= 1000
+    folder.overflow_record(task=90)
+    folder.overflow_record(task=1)
+
+
+@case("nan", "Tensor.sqrt.0.forward", "shown")
+def a_module_returns_the_nan_that_one_child_made_and_another_replaced(root):
+    entries = {
+        "Tensor.sqrt.0.forward": call(tensor(2.0), tensor(NAN)),
+        "Torch.nan_to_num.0.forward": call(tensor(NAN), tensor(3.0)),
+        "Module.block.Block.forward.0": call(tensor(2.0), tensor(NAN)),
+    }
+    parents = {"Tensor.sqrt.0.forward": "Module.block.Block.forward.0"}
+    write_step(root, entries).with_name("construct.json").write_text(json.dumps(parents))
+
+
+@case("saturation", "Module.block.Block.forward.0", "shown")
+def a_mask_inside_a_module_does_not_excuse_its_result(root):
+    sound, mask, result = (
+        tensor(high, low, dtype="torch.float16")
+        for high, low in [(2.0, -1.0), (0.0, -65504.0), (5.0, -65504.0)]
+    )
+    entries = {
+        "Torch.where.0.forward": call(sound, mask),
+        "Module.block.Block.forward.0": call(sound, {**result, "shape": [2, 7]}),
+    }
+    write_step(root, entries)

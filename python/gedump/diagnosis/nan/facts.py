@@ -58,7 +58,7 @@ def _what_it_holds(value: Value, taint: Taint, is_statistics: bool) -> Fact:
     if tensor.parameter:
         where = Fact("nan.parameter", name=tensor.parameter)
     counts: dict[Fact | str, int] = {"NaN": stats.nan, "+Inf": stats.pos_inf, "-Inf": stats.neg_inf}
-    if taint is Taint.SATURATED and is_statistics:
+    if taint is Taint.SATURATED and (is_statistics or not tensor.has_counts):
         return Fact("nan.reaches_limit", where=where, limit="+65504" if stats.at_highest else "-65504")
     if taint is Taint.SATURATED:
         counts = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from gedump.diagnosis.dataflow import Edge, Node, Value, values_of
-from gedump.values.bad_values import MOVES_VALUES, Taint, is_near_the_limit, taint_of
+from gedump.values.bad_values import MOVES_VALUES, Taint, is_bound_by_itself, is_near_the_limit, taint_of
 from gedump.values.masks import floor_share, is_mask_by_itself, keeps_mask
 from gedump.values.operators import Kind
 
@@ -32,11 +32,14 @@ Marks: TypeAlias = dict[Value, Bad]
 def mark(nodes: list[Node]) -> Marks:
     marks: Marks = {}
     masks: set[Value] = set()
+    bounds: set[Value] = set()
     for value in values_of(nodes):
         if floor_share(value.tensor) and _is_mask(value, masks):
             masks.add(value)
         read = [marks[edge.source] for edge in value.edges if edge.source in marks]
-        if taint := taint_of(value.tensor, value.node.kind, is_mask=value in masks):
+        if is_bound_by_itself(value.tensor, value.node.kind) or (not read and _moves_a_bound(value, bounds)):
+            bounds.add(value)
+        if taint := taint_of(value.tensor, is_mask=value in masks, is_bound=value in bounds):
             marks[value] = Bad(taint, value in masks and taint is Taint.NEG_INF, _is_unwritten(value, read))
             unmask(value, marks)
         elif hidden := _hidden(value, read):
@@ -50,6 +53,10 @@ def _is_mask(value: Value, masks: set[Value]) -> bool:
     if any(keeps_mask(value.tensor, mask.tensor) for mask in read):
         return True
     return is_mask_by_itself(value.tensor, value.node.kind)
+
+
+def _moves_a_bound(value: Value, bounds: set[Value]) -> bool:
+    return only_moves(value) and any(edge.source in bounds for edge in value.edges)
 
 
 def only_moves(value: Value) -> bool:
