@@ -11,7 +11,7 @@ from radon.complexity import cc_visit
 
 import gedump
 from gedump.diagnosis import diagnoses
-from gedump.diagnosis.finding import Finding, Level
+from gedump.diagnosis.finding import Finding, Level, all_clear
 from gedump.formats import readers
 from gedump.formats.reader import Reader
 from gedump.job import listing
@@ -76,7 +76,10 @@ def read_times(files, request):
 
 
 def slow_ranks(run):
-    if slowest := max(run.of(StepTime), key=lambda time: time.milliseconds, default=None):
+    slowest = max(run.of(StepTime), key=lambda time: time.milliseconds, default=None)
+    if slowest and slowest.milliseconds < 100:
+        yield all_clear(Fact("times.even"))
+    elif slowest:
         culprit = Process(rank=slowest.where.rank)
         yield Finding(
             cause="slow_rank",
@@ -91,6 +94,7 @@ TIMES = """
 [parts]
 missing = "the times of {ranks:list rank}"
 slow = "{who} is slow"
+even = "no rank is slow"
 [Why]
 takes = "a step takes {milliseconds} ms"
 [advice]
@@ -122,4 +126,8 @@ def test_a_new_diagnosis_is_a_reader_a_function_its_sentences_and_two_lines(cli,
     )
     assert "Rank 1 is slow" in (tmp_path / "page.html").read_text()
     jsonschema.validate(cli("analyze", tmp_path, "--json").json, json.loads(cli("schema", "analyze").stdout))
+    assert cli("analyze", tmp_path, "--json").json["conclusion"]["rule"] == "slow_ranks"
     assert cli("ls", tmp_path).exit_code == 0
+    (tmp_path / "1.ms").write_text("92")
+    healthy = cli("analyze", tmp_path)
+    assert (healthy.exit_code, "no rank is slow" in healthy.stdout) == (0, True)

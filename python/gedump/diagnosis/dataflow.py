@@ -38,6 +38,7 @@ class Value:
 class Node:
     position: int
     name: str
+    op_type: str
     kind: Kind
     encloses: int
     """For a module, how many of the nodes just before it ran inside it."""
@@ -93,7 +94,13 @@ def _node(execution: Execution, position: int) -> Node:
     given = [tensor for tensor in tensors if tensor.role == "input"]
     knows_inputs = bool(given) and all(tensor.stats for tensor in given)
     node = Node(
-        position, execution.op_name, kind, execution.encloses, execution.source == "module dump", knows_inputs
+        position,
+        execution.op_name,
+        execution.op_type,
+        kind,
+        execution.encloses,
+        execution.source == "module dump",
+        knows_inputs,
     )
     node.outputs = [Value(tensor, node, False) for tensor in tensors if tensor.role == "output"]
     node.inputs = [Value(tensor, node, True) for tensor in given if _is_read(tensor, node)]
@@ -143,10 +150,11 @@ def _is_inside(node: Node, module: Node) -> bool:
 
 
 def _link_modules(nodes: list[Node]) -> None:
-    """A result that no recorded operator reads has gone into the code of its module."""
-    are_read = {edge.source for node in nodes for value in node.inputs for edge in value.edges}
+    """A result that no recorded operator reads before its module ends has gone into that module's code."""
+    are_read: set[Value] = set()
     without_module: list[Node] = []
     for node in nodes:
+        are_read.update(edge.source for value in node.inputs for edge in value.edges)
         while without_module and _is_inside(without_module[-1], node):
             inner = without_module.pop()
             inner.module = node

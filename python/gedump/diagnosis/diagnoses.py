@@ -26,5 +26,5 @@ def diagnose(runs: Sequence[Run]) -> Iterator[Finding]:
     for diagnosis in DIAGNOSES:
         for run in runs:
             for finding in diagnosis(run):
-                finding.age = run.age
+                finding.age, finding.rule = run.age, finding.rule or diagnosis.__name__
                 yield finding

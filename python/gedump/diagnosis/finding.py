@@ -78,7 +78,7 @@ class Finding:
     """For a kind of finding that has a list of its own in the JSON."""
 
     rule: str = ""
-    """Set by `first_that_applies`."""
+    """Set by `first_that_applies`. By default, it is the name of the diagnosis."""
     age: int = 0
     """That of its run. Set by `diagnose`."""
 
@@ -95,6 +95,11 @@ def first_that_applies(
 
 def note(fact: Fact) -> Finding:
     return Finding(cause="", level=Level.NOTE, facts=[fact])
+
+
+def all_clear(fact: Fact) -> Finding:
+    """A note that says what was checked. Files that nothing has checked never give exit status 0."""
+    return Finding(cause="healthy", level=Level.NOTE, facts=[fact])
 
 
 def unchecked(fact: Fact) -> Finding:

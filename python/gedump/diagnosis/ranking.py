@@ -5,33 +5,48 @@ A finding that another one explains is only a symptom, whatever its own level.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gedump.diagnosis.finding import Finding, Level
+from gedump.job.parts import grouped
+from gedump.records.where import Process
+
+_WAITS = (Level.KERNEL_HANG, Level.HANG, Level.TIMEOUT)
 
 
 def ranked(findings: Sequence[Finding]) -> list[Finding]:
     """The failures, the leading one first. Equal ones keep their order."""
     failures = [finding for finding in findings if finding.level < Level.HARMLESS]
-    victims: dict[int, set[int | None]] = defaultdict(set)
-    levels: dict[int, set[Level]] = defaultdict(set)
+    symptoms = {
+        item for of_one_run in grouped(failures, lambda item: item.age) for item in _symptoms(of_one_run)
+    }
+    return sorted(
+        _without_explained_dumps(failures),
+        key=lambda finding: (finding.age, Level.SYMPTOM if finding in symptoms else finding.level),
+    )
+
+
+def _symptoms(failures: list[Finding]) -> Iterator[Finding]:
+    levels = {finding.level for finding in failures}
+    complaints = [finding for finding in failures if finding.may_follow in levels]
+    yield from complaints
+    complainers = _ranks(process for finding in complaints for process in finding.culprits)
+    victims = _ranks(process for finding in failures for process in finding.victims)
     for finding in failures:
-        victims[finding.age].update(process.rank for process in finding.victims if process.rank is not None)
-        levels[finding.age].add(finding.level)
-
-    def weight(finding: Finding) -> tuple[int, Level]:
-        if _blames_victims(finding, victims[finding.age]) or finding.may_follow in levels[finding.age]:
-            return finding.age, Level.SYMPTOM
-        return finding.age, finding.level
-
-    return sorted(_without_explained_dumps(failures), key=weight)
+        # One kind of file does not make a culprit of a rank that another kind shows to be waiting.
+        if finding.may_be_victims and _blames_only(finding, victims):
+            yield finding
+        # A rank that stops at another finding's fault holds up the rest.
+        if finding.level in _WAITS and _blames_only(finding, complainers):
+            yield finding
 
 
-def _blames_victims(finding: Finding, victims: set[int | None]) -> bool:
-    """One kind of file does not make a culprit of a rank that another kind shows to be waiting."""
-    culprits = {process.rank for process in finding.culprits}
-    return finding.may_be_victims and bool(culprits) and culprits <= victims
+def _ranks(processes: Iterable[Process]) -> set[int]:
+    return {process.rank for process in processes if process.rank is not None}
+
+
+def _blames_only(finding: Finding, ranks: set[int]) -> bool:
+    return bool(finding.culprits) and all(process.rank in ranks for process in finding.culprits)
 
 
 def _without_explained_dumps(failures: list[Finding]) -> list[Finding]:

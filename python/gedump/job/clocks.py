@@ -8,13 +8,18 @@ from statistics import median
 from typing import TypeVar
 
 from gedump.records.base import Record
-from gedump.records.where import Moment
+from gedump.records.logs import LogStream
+from gedump.records.where import YEARLESS, Moment
 
 SAME_RUN_SECONDS = 3600
 """On one clock, files of one kind that are further apart belong to different runs."""
 CLOCK_SKEW_SECONDS = 27 * 3600
 """The clocks of two hosts may differ by this much, since time zones span 26 hours."""
+MAX_ZONE_SECONDS = 14 * 3600
+"""How far local time may be from UTC."""
 _STALE_SECONDS = 300
+_LEAP_YEAR_MICROS = 366 * 86400 * 10**6
+_YEARLESS_JULY = Moment.of_stamp(f"{YEARLESS}0701000000", "local")
 _UNKNOWN = 1 << 62
 _T = TypeVar("_T")
 _R = TypeVar("_R", bound=Record)
@@ -26,7 +31,10 @@ def order(moment: Moment) -> int:
 
 
 def earliest(moments: Iterable[Moment]) -> Moment:
-    return min(filter(None, moments), key=order, default=Moment())
+    """Of those with a year, if any has one."""
+    return min(
+        filter(None, moments), key=lambda moment: (moment.is_yearless, moment.micros), default=Moment()
+    )
 
 
 def latest(moments: Iterable[Moment]) -> Moment:
@@ -55,6 +63,28 @@ def is_before(first: Moment, second: Moment, by_more_than: float = 0) -> bool:
 def distance(one: Moment, other: Moment) -> float:
     """In seconds. It is 0 where the clocks cannot tell the two apart."""
     return abs(seconds_between(one, other) or 0)
+
+
+def distance_to_span(moment: Moment, start: Moment, end: Moment) -> float:
+    return max(0, seconds_between(moment, start) or 0, seconds_between(end, moment) or 0)
+
+
+def put_december_before_january(streams: Sequence[LogStream]) -> None:
+    """Times without a year that lie over half a year apart are on both sides of New Year."""
+    moments = (at for stream in streams for at in (stream.at, *(event.last_at for event in stream.events)))
+    yearless = [at.micros for at in moments if at and at.is_yearless]
+    if not yearless or max(yearless) - min(yearless) <= _LEAP_YEAR_MICROS / 2:
+        return
+    for stream in streams:
+        stream.at, stream.last_activity = _before_january(stream.at), _before_january(stream.last_activity)
+        for event in stream.events:
+            event.at, event.last_at = _before_january(event.at), _before_january(event.last_at)
+
+
+def _before_january(moment: Moment) -> Moment:
+    if moment.is_yearless and moment.micros >= _YEARLESS_JULY.micros:
+        return Moment(moment.micros - _LEAP_YEAR_MICROS, "local")
+    return moment
 
 
 def bursts(records: Iterable[_R]) -> list[list[_R]]:

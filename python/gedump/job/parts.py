@@ -11,7 +11,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gedump.job import clocks
-from gedump.job.clocks import CLOCK_SKEW_SECONDS, SAME_RUN_SECONDS
+from gedump.job.clocks import CLOCK_SKEW_SECONDS, MAX_ZONE_SECONDS, SAME_RUN_SECONDS
 from gedump.job.ranks import HostDevice, RankSource, device_of
 from gedump.job.selection import Selection
 from gedump.job.steps import Step
@@ -23,7 +23,6 @@ from gedump.records.where import Moment
 MAX_LAUNCH_GAP = 2
 """The ranks of one hang differ by at most this many executions."""
 _RESTART_SECONDS = 60
-_MAX_ZONE_SECONDS = 14 * 3600
 _R = TypeVar("_R", bound=Record)
 _T = TypeVar("_T")
 
@@ -33,9 +32,11 @@ class RunPart:
     kind: Hashable
     """A run has one part of each kind."""
     contents: Sequence[object]
+    start: Moment
     end: Moment
     hosts: set[str]
-    shows_errors: bool = True
+    is_of_a_failure: bool = True
+    """Only a run that fails leaves it."""
 
 
 @dataclass
@@ -65,7 +66,7 @@ def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]
 
 def part_of(kind: Hashable, records: Sequence[Record], content: object = None) -> RunPart:
     end, hosts = clocks.latest(record.at for record in records), {record.where.host for record in records}
-    return RunPart(kind, [content] if content else records, end, hosts)
+    return RunPart(kind, [content] if content else records, end, end, hosts)
 
 
 def _roots(records: Iterable[Record]) -> set[str]:
@@ -125,7 +126,7 @@ def _with_true_times(states: Sequence[RankState], faults: Sequence[TaskFault]) -
         fault = stamped.get((device_of(state.where), state.task_id))
         if fault and abs(fault.stamp.seconds - state.at.seconds) < 60:
             zone = round((fault.stamp.seconds - fault.at.seconds) / 900) * 900
-            if abs(zone) <= _MAX_ZONE_SECONDS:
+            if abs(zone) <= MAX_ZONE_SECONDS:
                 state = replace(state, at=Moment(state.at.micros - zone * 10**6))
         yield state
 
@@ -178,7 +179,7 @@ def call_parts(traces: Iterable[CallTrace], selection: Selection) -> Iterator[Ru
         own = list(dump.values())
         part = part_of((own[0].source == "status", own[0].series), own, CallDump(dump))
         if own[0].source == "status":
-            part.end = Moment()  # A status file has only the time at which its job began.
+            part.start = part.end = Moment()  # A status file has only the time at which its job began.
         yield part
 
 
@@ -209,7 +210,7 @@ def _belong_together(some: dict[int, CallTrace], others: dict[int, CallTrace]) -
 class _Starts:
     """The processes of one run that dumped operators."""
 
-    latest: float
+    latest: Moment
     by_host: dict[str, float] = field(default_factory=dict)
     devices: set[HostDevice] = field(default_factory=set)
     contents: list[Step | Overflow] = field(default_factory=list)
@@ -217,7 +218,7 @@ class _Starts:
     def admits(self, device: HostDevice, start: float) -> bool:
         if device.root in self.by_host:
             return device not in self.devices and self.by_host[device.root] - start <= SAME_RUN_SECONDS
-        return self.latest - start <= CLOCK_SKEW_SECONDS
+        return self.latest.seconds - start <= CLOCK_SKEW_SECONDS
 
 
 def operator_parts(dumped: Sequence[Step | Overflow]) -> Iterator[RunPart]:
@@ -226,27 +227,24 @@ def operator_parts(dumped: Sequence[Step | Overflow]) -> Iterator[RunPart]:
     So a device's latest process goes with the other devices' latest, unless no clock could be that far off.
     """
 
-    def start_of(own: list[Step | Overflow]) -> float:
+    def start_of(own: list[Step | Overflow]) -> Moment:
         folder = own[0].where.run
-        return (
-            Moment.of_stamp(folder, "local") if folder else clocks.earliest(item.at for item in own)
-        ).seconds
+        return Moment.of_stamp(folder, "local") if folder else clocks.earliest(item.at for item in own)
 
     runs: list[_Starts] = []
     processes = grouped(dumped, lambda item: (device_of(item.where), item.where.run))
-    for own in sorted(processes, key=start_of, reverse=True):
+    for own in sorted(processes, key=lambda own: -start_of(own).micros):
         device, start = device_of(own[0].where), start_of(own)
-        if not (run := next((run for run in runs if run.admits(device, start)), None)):
+        if not (run := next((run for run in runs if run.admits(device, start.seconds)), None)):
             runs.append(run := _Starts(start))
-        run.by_host.setdefault(device.root, start)
+        run.by_host.setdefault(device.root, start.seconds)
         run.devices.add(device)
         run.contents += own
     given_order = {id(item): at for at, item in enumerate(dumped)}
     for run in runs:
         contents = sorted(run.contents, key=lambda item: given_order[id(item)])
-        is_clean = all(isinstance(item, Step) and item.is_clean for item in contents)
         end, hosts = clocks.latest(item.at for item in contents), {item.where.host for item in contents}
-        yield RunPart(Step, contents, end, hosts, shows_errors=not is_clean)
+        yield RunPart(Step, contents, run.latest, end, hosts, is_of_a_failure=False)
 
 
 def most_starts(steps: Sequence[Step], models: set[str | None]) -> int:

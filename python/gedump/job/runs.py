@@ -38,6 +38,7 @@ from gedump.records.where import Moment
 _SHARED = (Unread, KernelInfo, PythonStack)
 """They do not show their run, so every run has them."""
 _SPLIT_IN_THEIR_OWN_WAY = (LogStream, TaskFault, RankState, CallTrace, Overflow)
+_ERROR_ROLES = ("fault", "secondary", "wait", "exception", "exit")
 _TIMEOUT_SECONDS = 2 * clocks.SAME_RUN_SECONDS
 """A hang shows only after a timeout, which may itself take up to an hour."""
 _T = TypeVar("_T")
@@ -47,6 +48,8 @@ _T = TypeVar("_T")
 class Run:
     store: Store
     parts: list[RunPart] = field(default_factory=list)
+    failed_by: Moment = field(default_factory=Moment)
+    """The latest time at which it may have failed, going by the logs."""
     age: int = 0
     """0 for the latest run. Runs whose order nothing shows have the same age."""
 
@@ -58,9 +61,10 @@ class Run:
 
     @property
     def processes(self) -> int:
-        """Those whose logs or recorded collectives it has."""
-        counts = [len(attempt.processes) for attempt in self.of(Attempt)]
-        return max(counts + [len(dump.traces) for dump in self.of(CallDump)], default=0)
+        """The selected ones whose logs or recorded collectives it has."""
+        ranks = [[process.rank for process in attempt.processes] for attempt in self.of(Attempt)]
+        ranks += [list(dump.traces) for dump in self.of(CallDump)]
+        return max((sum(map(self.store.selection.has_rank, own)) for own in ranks), default=0)
 
     @property
     def mc2_states(self) -> list[RankState]:
@@ -73,8 +77,9 @@ class Run:
 
 def split_into_runs(store: Store) -> list[Run]:
     """The latest first."""
+    clocks.put_december_before_january(store.of(LogStream))
     processes = find_processes(store.of(LogStream))
-    runs = [Run(store, [_log_part(attempt)]) for attempt in find_attempts(processes)]
+    runs = list(_log_runs(find_attempts(processes), store))
     source: RankSource = "rank_table" if store.table else "assumed"
     if not store.table and take_ranks_from_logs([*store.of(RankState), *store.of(TaskFault)], processes):
         source = "logs"
@@ -88,18 +93,19 @@ def split_into_runs(store: Store) -> list[Run]:
     return runs
 
 
-def _log_part(attempt: Attempt) -> RunPart:
-    processes = attempt.processes
-    roles = {event.role for process in processes for event in process.events}
-    end = clocks.latest(process.end for process in processes)
-    hosts = {process.where.host for process in processes}
-    return RunPart(
-        Attempt,
-        [attempt],
-        end,
-        hosts,
-        not roles.isdisjoint(("fault", "secondary", "wait", "exception", "exit")),
-    )
+def _log_runs(attempts: list[Attempt], store: Store) -> Iterator[Run]:
+    next_start = Moment()
+    for attempt in attempts:
+        processes = attempt.processes
+        errors = [event for process in processes for event in process.events if event.role in _ERROR_ROLES]
+        start = clocks.earliest(process.start for process in processes)
+        end = clocks.latest(process.end for process in processes)
+        hosts = {process.where.host for process in processes}
+        part = RunPart(Attempt, [attempt], start, end, hosts, is_of_a_failure=bool(errors))
+        # A job may log nothing for days after its start, and a traceback has no time.
+        is_dated = any(event.at for event in errors) or clocks.is_before(next_start, end)
+        yield Run(store, [part], failed_by=end if is_dated else next_start)
+        next_start = start
 
 
 def _other_parts(store: Store) -> Iterator[RunPart]:
@@ -153,23 +159,37 @@ def _join(part: RunPart, runs: list[Run], first: int, store: Store) -> int:
     return at
 
 
-def _is_one_clock(part: RunPart, other: RunPart) -> bool:
-    return part.end.clock == other.end.clock and not part.hosts.isdisjoint(other.hosts)
-
-
 def _may_join(part: RunPart, run: Run) -> bool:
-    def is_near(other: RunPart) -> bool:
-        slack = _TIMEOUT_SECONDS if _is_one_clock(part, other) else clocks.CLOCK_SKEW_SECONDS
-        return clocks.distance(part.end, other.end) <= slack
+    return all(other.kind != part.kind and _ends_near(part, other, run) for other in run.parts)
 
-    return all(other.kind != part.kind and is_near(other) for other in run.parts)
+
+def _ends_near(part: RunPart, other: RunPart, run: Run) -> bool:
+    is_one_host, end = not part.hosts.isdisjoint(other.hosts), other.end
+    # Operator dumps show when their process began, and a new process would have logged its start.
+    if other.kind is Attempt and (part.is_of_a_failure or not _is_too_late(part.start, end, is_one_host)):
+        end = run.failed_by
+    return not _is_too_late(part.end, end, is_one_host) and not _is_too_late(
+        other.start, part.end, is_one_host
+    )
+
+
+def _is_too_late(moment: Moment, end: Moment, is_one_host: bool) -> bool:
+    """Whether `moment` cannot be in a run that lasted until `end`."""
+    slack = clocks.CLOCK_SKEW_SECONDS
+    if is_one_host:
+        slack = _TIMEOUT_SECONDS + (0 if moment.clock == end.clock else clocks.MAX_ZONE_SECONDS)
+    return clocks.is_before(end, moment, slack)
 
 
 def _misfit(part: RunPart, run: Run) -> tuple[bool, float]:
-    """The dumps of a failure belong to a run that failed, and then to the nearest on the same clock."""
-    has_errors = any(other.shows_errors for other in run.parts)
-    gaps = (clocks.distance(part.end, other.end) for other in run.parts if _is_one_clock(part, other))
-    return has_errors != part.shows_errors, min(gaps, default=_TIMEOUT_SECONDS)
+    """The dumps of a failure belong to a run that failed. Then the nearest on the same clock wins."""
+    has_failed = any(other.is_of_a_failure for other in run.parts)
+    gaps = (
+        clocks.distance_to_span(part.start, other.start, other.end)
+        for other in run.parts
+        if part.start.clock == other.start.clock and not part.hosts.isdisjoint(other.hosts)
+    )
+    return part.is_of_a_failure and not has_failed, min(gaps, default=_TIMEOUT_SECONDS)
 
 
 def _is_known_to_precede(run: Run, later: Run) -> bool:

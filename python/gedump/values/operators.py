@@ -68,11 +68,20 @@ _LAST_WORDS = dict.fromkeys(("norm", "layernorm", "rmsnorm"), Kind.NORMALIZING) 
 def kind_of(op_type: str) -> Kind:
     if op_type.startswith(("Distributed.", "MintDistributed.", "c10d.")):
         return Kind.COMMUNICATING
-    name = _DECORATION.sub("", op_type.rpartition(".")[2].rpartition("::")[2].replace("_", "").lower())
+    name = _plain_name(op_type)
     # CANN ends a variant's name with D, so Conv2D and ConcatV2D only look alike.
     variant = _DECORATION.sub("", name.removesuffix("d"))
     name, variant = _DIMENSIONS.sub("", name), _DIMENSIONS.sub("", variant)
     return _KINDS.get(name) or _KINDS.get(variant) or _LAST_WORDS.get(_last_word(op_type), Kind.UNKNOWN)
+
+
+def data_index(op_type: str) -> int:
+    """Which input of a layer is its data. The others are its weights."""
+    return 1 if _plain_name(op_type) == "addmm" else 0
+
+
+def _plain_name(op_type: str) -> str:
+    return _DECORATION.sub("", op_type.rpartition(".")[2].rpartition("::")[2].replace("_", "").lower())
 
 
 def _last_word(op_type: str) -> str:

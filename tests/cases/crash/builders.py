@@ -226,3 +226,70 @@ def a_caught_exception_and_later_progress(root):
 @case("undecided", [], "unknown", rule="unknown_error")
 def an_error_of_no_known_kind(root):
     eight_ranks(root).write(3, 600, ["the flux is wrong"], "ERROR] GE")
+
+
+def stamped(time, rank, text):
+    return f"[rank{rank}]: ERROR {time} [worker.py:1] {text}\n"
+
+
+@case("out_of_memory", [2], "shown")
+def december_comes_before_january_in_times_without_a_year(root):
+    (root / "a.log").write_text(stamped("12-31 23:58:00", 2, NO_MEMORY))
+    (root / "b.log").write_text(stamped("01-01 00:03:00", 1, CORE_FAULT[0]))
+
+
+@case("out_of_memory", [2], "shown")
+def a_time_without_a_year_takes_the_year_that_is_nearest_to_its_files(root):
+    for name, line in (
+        ("a", stamped("12-31 23:58:00", 2, NO_MEMORY)),
+        ("b", stamped("01-01 00:03:00", 1, CORE_FAULT[0])),
+    ):
+        (root / f"{name}.log").write_text(f"2026-12-31 20:00:00,000 INFO training begins\n{line}")
+
+
+@case("out_of_memory", [2], "shown")
+def in_one_file_the_first_of_two_faults_leads(root):
+    (root / "job.log").write_text(traceback(NO_MEMORY, "[rank2]: ") + f"[rank1]: {CORE_FAULT[0]}\n")
+
+
+@case("aicore_error", [1], "shown")
+def a_fault_minutes_later_on_the_same_host_is_not_a_second_culprit(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    job.write(1, 600, CORE_FAULT)
+    job.write(2, 900, CORE_FAULT)
+
+
+NO_BLOCK = "rtMalloc execute failed, reason=[driver error:out of memory]"
+
+
+@case("aicore_error", [1], "shown")
+def a_heavier_fault_a_minute_after_the_first_is_the_cause(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    job.write(1, 600, [NO_BLOCK])
+    job.write(1, 660, CORE_FAULT)
+
+
+@case("out_of_memory", [1], "shown")
+def a_heavier_fault_long_after_the_first_is_not_the_cause(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    job.write(1, 600, [NO_BLOCK])
+    job.write(1, 900, CORE_FAULT)
+
+
+@case("hccl_timeout", [3], "inferred")
+def a_light_error_just_before_a_ranks_timeout_is_part_of_it(root):
+    job = LoggedJob(root, tp=4, dp=1)
+    job.hold_up(3)
+    job.write(1, GAVE_UP - 2, [NO_BLOCK])
+
+
+@case("host_error", [], "shown")
+def a_few_buffered_steps_after_an_exception_do_not_forgive_it(root):
+    steps = "".join(f"step {number} loss 1.5\n" for number in range(3))
+    (root / "job.log").write_text(traceback("ValueError: bad batch") + steps)
+
+
+@case("undecided", [], "unknown")
+def a_filter_that_leaves_no_rank_gives_no_all_clear(root):
+    eight_ranks(root).write(5, 600, CORE_FAULT)
+    return "--rank", "99"

@@ -199,3 +199,9 @@ def the_a2_form_records_its_end(root):
 @case("no_straggler", [], "inferred", rule="all_wait_in_one_launch")
 def all_windows_wait_in_one_launch(root):
     windows(root, (5, 5))
+
+
+@case("undecided", [], "unknown")
+def two_absent_neighbours_are_too_few_for_a_host(root):
+    for rank in range(6):
+        write_window(root, rank, 8, 5, 4, absent=[6, 7])

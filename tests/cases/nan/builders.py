@@ -553,3 +553,39 @@ def a_mask_inside_a_module_does_not_excuse_its_result(root):
         "Module.block.Block.forward.0": call(sound, {**result, "shape": [2, 7]}),
     }
     write_step(root, entries)
+
+
+@case("nan", [], "unknown")
+def addmm_takes_its_bias_first_and_its_data_second(root):
+    step(root).op("fc", values(NAN), inputs=[CLEAN, values(NAN), CLEAN], op_type="addmm")
+
+
+@case("nan", "fc", "shown")
+def the_bias_of_addmm_is_a_weight(root):
+    step(root).op("fc", values(NAN), inputs=[values(NAN), CLEAN, CLEAN], op_type="addmm")
+
+
+@case("saturation", "MatMul0", "inferred")
+def by_order_a_product_may_have_read_saturated_values_before_tanh_did(root):
+    saturated, clean = values(65504, dtype=np.float16), values(dtype=np.float16)
+    by_order(root, ("MatMul", saturated), ("MatMul", clean), ("Pow", saturated), ("Tanh", clean))
+
+
+@case(None)
+def by_order_tanh_absorbs_the_saturation_of_the_product_before_it(root):
+    saturated, clean = values(65504, dtype=np.float16), values(dtype=np.float16)
+    by_order(root, ("MatMul", saturated), ("Pow", saturated), ("Tanh", clean), ("MatMul", clean))
+
+
+@case("nan", "Module.attn.Attention.forward.0", "shown")
+def memory_that_a_module_has_freed_is_used_again_outside_it(root):
+    def held(high, address):
+        return tensor(high, address=address)
+
+    entries = {
+        "Module.attn.sm.Softmax.forward.0": call(held(INF, 2), held(NAN, 3)),
+        "Module.attn.Attention.forward.0": call(held(2.0, 1), held(NAN, 4)),
+        "Module.out.Linear.forward.0": call(held(NAN, 3), held(NAN, 5)),
+    }
+    parents = {"Module.attn.sm.Softmax.forward.0": "Module.attn.Attention.forward.0"}
+    write_step(root, entries).with_name("construct.json").write_text(json.dumps(parents))

@@ -8,7 +8,7 @@ from gedump.diagnosis.collective_hang.hang import CollectiveHang
 from gedump.diagnosis.collective_hang.open_calls import OpenCalls
 from gedump.diagnosis.collective_hang.rules import RULES
 from gedump.diagnosis.collective_hang.snapshot import Snapshot
-from gedump.diagnosis.finding import Finding, first_that_applies, note
+from gedump.diagnosis.finding import Finding, all_clear, first_that_applies, note
 from gedump.job import clocks
 from gedump.job.parts import CallDump
 from gedump.job.runs import Run
@@ -31,4 +31,4 @@ def collective_hangs(run: Run) -> Iterator[Finding]:
             rank: stacks[key] for rank, item in traces.items() if (key := (item.where.root, rank)) in stacks
         }
         finding = first_that_applies(RULES, CollectiveHang(calls, unread, sites))
-        yield finding or note(Fact("flight_recorder.all_finished", count=len(traces)))
+        yield finding or all_clear(Fact("flight_recorder.all_finished", count=len(traces)))

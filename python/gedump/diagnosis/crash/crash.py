@@ -60,7 +60,7 @@ def _last_chance(process: ProcessLog) -> ErrorLog:
 
 
 class Crash:
-    """The logs of one run."""
+    """The errors in the logs of one attempt, and who waits for whom."""
 
     def __init__(self, attempt: Attempt, *, has_unread_logs: bool) -> None:
         self.attempt, self.has_unread_logs = attempt, has_unread_logs

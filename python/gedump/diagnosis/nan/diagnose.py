@@ -82,11 +82,10 @@ def _mark_recoveries(occurrences: Sequence[Occurrence], steps: Sequence[Step]) -
 def _mark_recovered(item: Occurrence, sound_step: int) -> None:
     if item.reach is not Reach.HARMLESS and _is_of_loss_scaling(item):
         item.reach = Reach.HARMLESS
+        item.facts.append(Fact("nan.loss_scaling", step=sound_step))
     elif item.reach is Reach.END_OF_STEP:
         item.reach = Reach.RECOVERED
-    else:
-        return
-    item.facts.append(Fact("nan.recovered", step=sound_step))
+        item.facts.append(Fact("nan.recovered", step=sound_step))
 
 
 def _is_of_loss_scaling(item: Occurrence) -> bool:

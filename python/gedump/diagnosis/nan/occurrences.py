@@ -26,13 +26,16 @@ _KINDS: dict[Taint, NumericKind] = {Taint.NAN: "nan", Taint.SATURATED: "saturati
 
 
 class Reach(IntEnum):
-    """How far bad values got, the furthest first."""
+    """How far bad values got, the furthest first. The name, in lower case, is the finding's rule."""
 
     END_OF_STEP = auto()
+    """They are in the step's last result or in a weight, or may have left through another output."""
     RECOVERED = auto()
     """A later step has no fault."""
     DIED_OUT = auto()
+    """They are gone, but what was computed from them may be wrong."""
     MASK = auto()
+    """They look like a mask, but nothing uses them as one."""
     HARMLESS = auto()
 
 

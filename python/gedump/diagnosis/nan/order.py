@@ -96,9 +96,12 @@ class _Guesser:
             pass  # It shows nothing of earlier values.
         elif not node.knows_inputs or not node.outputs:
             self._guess_absorbed(node)
-        self.open = [*self.open, *(value for value in node.results if value in self.marks)][-_MAX_OPEN:]
         if node.kind in MIXES_VALUES:
             self.just_absorbed = []
+            # An infinity would show in the result, but a saturated value is finite.
+            for value in self.open if not node.knows_inputs else ():
+                self.marks[value].may_have_spread |= self.marks[value].taint is Taint.SATURATED
+        self.open = [*self.open, *(value for value in node.results if value in self.marks)][-_MAX_OPEN:]
 
     def _has_unknown_source(self, value: Value) -> bool:
         if value.is_input:

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from gedump.diagnosis.dataflow import Edge, Link, Node, Value
 from gedump.diagnosis.nan.taints import Bad, Marks, bad_edges, only_moves
 from gedump.values.bad_values import ON_SINGLE_VALUES, Taint, is_harmless, is_near_the_limit
-from gedump.values.operators import Kind
+from gedump.values.operators import Kind, data_index
 
 
 class End(NamedTuple):
@@ -48,8 +48,9 @@ class Origin:
         value = self.value
         if value.tensor.parameter:
             return value.is_input
-        takes_weights = value.node.kind in (Kind.PRODUCT, Kind.NORMALIZING)
-        return value.is_input and takes_weights and value.tensor.index > 0 and not _is_computed(value)
+        if not value.is_input or value.node.kind not in (Kind.PRODUCT, Kind.NORMALIZING):
+            return False
+        return value.tensor.index != data_index(value.node.op_type) and not _is_computed(value)
 
     @property
     def positions(self) -> list[int]:
@@ -81,6 +82,8 @@ class Origin:
     def _stays_in_place(self) -> bool:
         """Whether no operator has spread the values to others, or has made NaN or +Inf of -Inf."""
         for value, edge in self.holders.items():
+            if edge and edge.link == "order" and self.marks[edge.source].may_have_spread:
+                return False
             if edge is None or value.node is self.value.node:
                 continue
             if self.bad.taint is Taint.NEG_INF and self.marks[value].taint < Taint.SATURATED:

@@ -19,6 +19,8 @@ class Bad:
     """It is whatever the memory held."""
     is_hidden: bool = False
     """The tensor looks clean, but was computed from an overflow, which was only scaled or shifted."""
+    may_have_spread: bool = False
+    """An operator that mixes values may have read it, and given a result that looks clean."""
 
     @property
     def is_fault(self) -> bool:

@@ -154,13 +154,17 @@ class _Scanned:
         )
         # A device's own system logs errors all the time, and for no job.
         self.is_of_the_system = file.name.startswith(("device-os_", "event_"))
-        self.year = next((digits // 10**10 for digits in stamps if digits >= 2000 * 10**10), 0)
+        dated = next((digits for digits in stamps if digits >= 2000 * 10**10), 0)
+        self.year, self.month = divmod(dated // 10**8, 100)
 
     def moment(self, stamp: _Stamp) -> Moment:
         digits, fraction = stamp
         if 0 < digits < 10**10 and not self.year:
             return Moment(_whole_seconds(YEARLESS * 10**10 + digits) + fraction, "local")
-        micros = _whole_seconds(digits if digits >= 10**10 else self.year * 10**10 + digits)
+        if digits < 10**10:
+            # The year that puts it nearest to the file's dated lines.
+            digits += (self.year + round((self.month - digits // 10**8) / 12)) * 10**10
+        micros = _whole_seconds(digits)
         return Moment(micros + fraction, "local") if micros > 10**14 else Moment()
 
     def streams(self) -> Iterator[LogStream]:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from gedump.diagnosis.finding import Finding
 from gedump.records.base import Problem
+from gedump.records.facts import Fact
 from gedump.report.analysis.exceptions import exception_advice, exception_headline
 from gedump.report.analysis.failures import conclusion_of, failure_of
 from gedump.report.analysis.incidents import incident_advice, incident_headline
 from gedump.report.analysis.numerics import numeric_headline
 from gedump.report.results import Citation, Conclusion, Findings
-from gedump.report.wording import abridged, counted, show_command
+from gedump.report.wording import abridged, counted, say, show_command
 
 _MAX_MENTIONS = 5
 Entries = dict[Finding, tuple[str, int]]
@@ -31,7 +32,7 @@ def leading_conclusion(failures: Sequence[Finding], places: Entries, findings: F
     lead = failures[0]
     conclusion = _told(lead, places[lead], findings)
     if lead.age:
-        conclusion.evidence.append(Citation("a later run in these files shows no failure"))
+        conclusion.evidence.append(Citation(say(Fact("files.later_run"))))
     numeric_runs = {lead.age} if places[lead][0] == "numerics" else set()
     mentions: list[Citation] = []
     for other in failures[1:]:

@@ -88,8 +88,7 @@ def _identity(process: Process) -> tuple[int | None, int]:
 
 
 def _members(finding: Finding) -> list[Member]:
-    times = [ending.at for ending in finding.endings]
-    start = clocks.earliest(at for at in times if not at.is_yearless) or clocks.earliest(times)
+    start = clocks.earliest(ending.at for ending in finding.endings)
     culprits = set(map(_identity, finding.culprits))
     members = []
     for process, state, at, what in finding.endings:

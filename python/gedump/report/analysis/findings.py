@@ -42,6 +42,8 @@ def findings_of(
     if failures:
         findings.lead = places[failures[0]]
         findings.conclusion = leading_conclusion(failures, places, findings)
+        if failures[0].age:
+            findings.notes.append(say(Fact("files.later_run")))
     elif findings.problems:
         findings.conclusion = cannot_tell(findings.problems)
     return findings
@@ -96,7 +98,8 @@ def _add_notes_and_problems(findings: Findings, found: Sequence[Finding], store:
         problems -= {item.problem for item in skipped}
         findings.notes.append(say(Fact("files.skipped", count=len(skipped), message=skipped[0].message)))
     findings.problems = problems_of(problems)
-    if findings.exit_status == 0 and not (findings.operators or findings.processes or findings.incidents):
+    is_checked = findings.operators or findings.processes or any(item.cause == "healthy" for item in found)
+    if findings.exit_status == 0 and not is_checked:
         filtered = Fact("files.nothing_left", file=root, selection=str(store.selection))
         findings.problems = problems_of(
             [filtered if store.selection else Fact("files.nothing_to_check", file=root)]
