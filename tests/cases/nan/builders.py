@@ -589,3 +589,9 @@ def memory_that_a_module_has_freed_is_used_again_outside_it(root):
     }
     parents = {"Module.attn.sm.Softmax.forward.0": "Module.attn.Attention.forward.0"}
     write_step(root, entries).with_name("construct.json").write_text(json.dumps(parents))
+
+
+@case("saturation", "MatMul0", "inferred")
+def by_order_a_later_tanh_does_not_excuse_saturation_before_a_product(root):
+    saturated, clean = values(65504, dtype=np.float16), values(dtype=np.float16)
+    by_order(root, ("MatMul", saturated), ("MatMul", clean), ("Tanh", clean))

@@ -82,7 +82,7 @@ class Origin:
     def _stays_in_place(self) -> bool:
         """Whether no operator has spread the values to others, or has made NaN or +Inf of -Inf."""
         for value, edge in self.holders.items():
-            if edge and edge.link == "order" and self.marks[edge.source].may_have_spread:
+            if self.marks[value].may_have_spread:
                 return False
             if edge is None or value.node is self.value.node:
                 continue
