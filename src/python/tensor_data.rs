@@ -41,8 +41,9 @@ impl Manager for Callable {
             if manager.is_instance_of::<HostManager>() {
                 return Ok(host_buffer::manage(handle, operation)?);
             }
-            let member =
-                OPERATIONS.import(py, "gedump.recording.tensor_data", "TensorOperation")?.call1((operation as i32,))?;
+            let member = OPERATIONS
+                .import(py, "gedump.recording.tensor_data", "TensorOperation")?
+                .call1((operation as i32,))?;
             let result = manager.call1((handle, member))?;
             if operation == Operation::GetAddress { result.extract() } else { Ok(0) }
         })
