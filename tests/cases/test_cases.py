@@ -1,12 +1,15 @@
 """Runs every case. After reading a difference from a snapshot, run with UPDATE_SNAPSHOTS=1."""
 
+import gc
 import json
 import os
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+from gedump.diagnosis import dataflow
 from gedump.diagnosis.collective_hang import rules as collective_rules
 from gedump.diagnosis.crash import rules as crash_rules
 from gedump.diagnosis.mc2_hang import staged, windows
@@ -53,6 +56,18 @@ def test_a_case_gives_its_verdict_and_its_snapshots(cli, tmp_path, monkeypatch, 
         if os.environ.get("UPDATE_SNAPSHOTS"):
             (HERE / f"{name}.{ending}").write_text(found)
         assert found == (HERE / f"{name}.{ending}").read_text()
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("nan/")])
+def test_the_size_of_a_batch_does_not_change_a_report(cli, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dataflow, "_BATCH", 1)
+    monkeypatch.setattr(
+        gc, "collect", partial(gc.collect, 1)
+    )  # A full collection is slow in a large test run.
+    Path("job").mkdir()
+    options = CASES[name](Path("job")) or ()
+    assert as_lines(cli("analyze", "job", *options, "--json").stdout) == (HERE / f"{name}.json").read_text()
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,15 @@
 
 Each tensor of each operator is a `Value`, and has edges from the values that it may come from. The builders
 here add the edges that the files state. Guessed ones are added later, and are marked as such.
+
+Edges only lead back in time, so a long step can be built and judged in batches.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from gedump.records.base import Execution
@@ -15,6 +18,7 @@ from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Tensor
 from gedump.values.operators import Kind, kind_of
 
+_BATCH = 1000
 Link: TypeAlias = Literal["operator", "address", "nesting", "order"]
 """What shows an edge. Only "order" is a guess."""
 
@@ -24,7 +28,7 @@ class Edge(NamedTuple):
     link: Link
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Value:
     tensor: Tensor
     node: Node
@@ -67,14 +71,18 @@ class Node:
         return any(item.tensor.stats and dtype_named(item.tensor.dtype).is_float for item in self.results)
 
 
-def graph_of(executions: Iterable[Execution], first_position: int = 0) -> list[Node]:
-    """In the order of execution."""
-    nodes = [_node(execution, position) for position, execution in enumerate(executions, first_position)]
-    _link_operators(nodes)
-    _link_addresses(nodes)
-    _link_modules(nodes)
-    _link_backward_calls(nodes)
-    return nodes
+def graph_of(executions: Iterable[Execution], first_position: int = 0) -> Iterator[list[Node]]:
+    """In batches, in the order of execution."""
+    waiting = (_node(execution, position) for position, execution in enumerate(executions, first_position))
+    at_address: dict[int, Value] = {}
+    while nodes := list(islice(waiting, _BATCH)):
+        if nodes[0].is_of_module_dump:
+            nodes += waiting  # A module comes after all that ran in it.
+        _link_operators(nodes)
+        _link_addresses(nodes, at_address)
+        _link_modules(nodes)
+        _link_backward_calls(nodes)
+        yield nodes
 
 
 def values_of(nodes: Iterable[Node]) -> Iterator[Value]:
@@ -129,9 +137,8 @@ def _link_operators(nodes: list[Node]) -> None:
             value.readers.append((node, "operator"))
 
 
-def _link_addresses(nodes: list[Node]) -> None:
+def _link_addresses(nodes: list[Node], latest: dict[int, Value]) -> None:
     """An input comes from the latest output at its address, or else from the first input there."""
-    latest: dict[int, Value] = {}
     for value in (value for value in values_of(nodes) if value.tensor.address):
         source = latest.get(value.tensor.address)
         if not value.is_input or source is None:

@@ -116,7 +116,7 @@ def _spread(origin: Origin, later: list[int], step: Step) -> Iterator[Fact]:
     }
     if later:
         link = Fact("nan.by_order") if gaps else Fact("nan.by_tensors")
-        yield Fact("nan.spread", count=len(later), link=link, last=step[later[-1]].op_name)
+        yield Fact("nan.spread", count=len(later) + origin.left_out, link=link, last=step[later[-1]].op_name)
     node = max(gaps, key=gaps.__getitem__, default=None)
     if node and gaps[node] > _LONG_GAP and not node.is_of_module_dump:
         yield Fact("nan.second_origin", operator=node.name, count=gaps[node] - 1)

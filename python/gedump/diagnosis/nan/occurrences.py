@@ -9,9 +9,8 @@ from typing import Literal, TypeAlias
 
 from gedump.diagnosis.dataflow import Value, graph_of, is_overwritten
 from gedump.diagnosis.nan.facts import facts_of, rival_of
-from gedump.diagnosis.nan.order import guess_bad_values, guess_masks
-from gedump.diagnosis.nan.origins import Origin, blamed_value, find_origins
-from gedump.diagnosis.nan.taints import mark
+from gedump.diagnosis.nan.origins import Origin, blamed_value
+from gedump.diagnosis.nan.tracing import trace
 from gedump.job import clocks
 from gedump.job.steps import Step
 from gedump.records.base import Execution, Overflow, Unread
@@ -70,17 +69,12 @@ def occurrences_in(step: Step, unread: Sequence[Unread]) -> Iterator[Occurrence]
         return
     # Plain arrays have no order, so each is a graph of its own.
     graphs = (graph_of([item], at) for at, item in enumerate(step)) if step.is_loose else [graph_of(step)]
-    for nodes in graphs:
-        guess_masks(nodes)
-        marks = mark(nodes)
-        without_guesses = _culprit(find_origins(nodes, marks))
-        guess_bad_values(nodes, marks)
-        origins = find_origins(nodes, marks)
+    for origins, without_guesses in map(trace, graphs):
         any_lasts, culprit = any(map(_lasts, origins)), _culprit(origins)
         for origin in origins:
             occurrence = _occurrence(origin, step, _reach(origin, any_lasts))
             if origin is culprit:
-                occurrence.is_guessed |= _is_a_rival(without_guesses, culprit)
+                occurrence.is_guessed |= _is_a_rival(_culprit(without_guesses), culprit)
                 occurrence.facts += rival_of(origin, origins)
             if occurrence.reach is not Reach.HARMLESS and not step.is_loose:
                 _add_doubts(occurrence, origin, step, unread)
@@ -132,7 +126,7 @@ def _occurrence(origin: Origin, step: Step, reach: Reach) -> Occurrence:
         is_weight=origin.is_weight,
         is_guessed=not has_inputs and not step.is_loose,
         linked_by="address" if has_inputs and tensor.address and not has_guesses else "order",
-        spread=len(later),
+        spread=len(later) + origin.left_out,
         last_affected=step[later[-1]].op_name if later else None,
         facts=facts_of(origin, value, later, step),
     )

@@ -20,16 +20,6 @@ _MAX_OPEN = 8
 """It bounds the work for each operator."""
 
 
-def guess_masks(nodes: list[Node]) -> None:
-    """Masked scores do not look like a mask, but they do look like the mask that came last."""
-    latest = None
-    for value in (value for value in values_of(nodes) if floor_share(value.tensor)):
-        if is_mask_by_itself(value.tensor, value.node.kind):
-            latest = value if value.tensor.is_mask else latest
-        elif latest and _may_hold_mask(value, latest):
-            value.edges.append(Edge(latest, "order"))
-
-
 def _may_hold_mask(value: Value, latest: Value) -> bool:
     tensor, mask = value.tensor, latest.tensor
     if not value.is_input and value.node.kind in MIXES_VALUES:
@@ -38,13 +28,6 @@ def _may_hold_mask(value: Value, latest: Value) -> bool:
         is_as_wide = tensor.model_shape[-1:] == mask.model_shape[-1:]
         return is_as_wide or tensor.padding_unknown or mask.padding_unknown
     return not value.node.knows_inputs and math.isclose(floor_share(tensor), floor_share(mask))
-
-
-def guess_bad_values(nodes: list[Node], marks: Marks) -> None:
-    _guess_lookalikes(nodes, marks)
-    guesser = _Guesser(marks)
-    for node in nodes:
-        guesser.visit(node)
 
 
 def _guess_lookalikes(nodes: list[Node], marks: Marks) -> None:
@@ -78,14 +61,28 @@ def _footprint(value: Value) -> tuple[int, int]:
     return _size(value), value.tensor.stats.non_finite if value.tensor.stats else 0
 
 
-class _Guesser:
+class Guesser:
     def __init__(self, marks: Marks) -> None:
         self.marks = marks
+        self.latest_mask: Value | None = None
         self.open: list[Value] = []
         self.just_absorbed: list[Value] = []
         """They may be read once more, until an operator mixes values."""
 
-    def visit(self, node: Node) -> None:
+    def guess_masks(self, nodes: list[Node]) -> None:
+        """Masked scores do not look like a mask, but they do look like the mask that came last."""
+        for value in (value for value in values_of(nodes) if floor_share(value.tensor)):
+            if is_mask_by_itself(value.tensor, value.node.kind):
+                self.latest_mask = value if value.tensor.is_mask else self.latest_mask
+            elif self.latest_mask and _may_hold_mask(value, self.latest_mask):
+                value.edges.append(Edge(self.latest_mask, "order"))
+
+    def guess_bad_values(self, nodes: list[Node]) -> None:
+        _guess_lookalikes(nodes, self.marks)
+        for node in nodes:
+            self._visit(node)
+
+    def _visit(self, node: Node) -> None:
         held = [value for value in values_of([node]) if value in self.marks]
         for value in held:
             if self._has_unknown_source(value):

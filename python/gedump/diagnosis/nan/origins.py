@@ -12,15 +12,17 @@ same result for the true value.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from gedump.diagnosis.dataflow import Edge, Link, Node, Value
-from gedump.diagnosis.nan.taints import Bad, Marks, bad_edges, only_moves
+from gedump.diagnosis.nan.taints import Bad, Marks, only_moves
 from gedump.values.bad_values import ON_SINGLE_VALUES, Taint, is_harmless, is_near_the_limit
 from gedump.values.operators import Kind, data_index
+
+_FIRST_HOLDERS = 1000
+_LAST_HOLDERS = 100
 
 
 class End(NamedTuple):
@@ -37,6 +39,12 @@ class Origin:
     marks: Marks
     holders: dict[Value, Edge | None] = field(default_factory=dict)
     """Every value that comes from it, with the edge that explains it best. It comes first itself."""
+    passed_on: set[Value] = field(default_factory=set)
+    """The holders that another one comes from."""
+    left_out: int = 0
+    """How many operators were dropped from the middle of `holders`, to save memory."""
+    last_result: float = -1
+    """The position of the last operator whose result holds its values. Those in a weight last for ever."""
     reaches_the_end: bool = False
 
     @property
@@ -60,8 +68,7 @@ class Origin:
 
     @cached_property
     def ends(self) -> list[End]:
-        passed_on = {edge.source for edge in self.holders.values() if edge}
-        ends = [self._end_of(value) for value in self.holders if value not in passed_on]
+        ends = [self._end_of(value) for value in self.holders if value not in self.passed_on]
         # What a module does with an input is shown better by the operators in it.
         inner = [end for end in ends if not (end.value.is_input and end.value.node.encloses)]
         return inner or ends
@@ -77,7 +84,21 @@ class Origin:
     def is_harmless(self) -> bool:
         if self.bad.is_mask:
             return not self.reaches_the_end
-        return self._stays_in_place() and all(map(self._is_harmless_end, self.ends))
+        return self._may_be_harmless() and all(map(self._is_harmless_end, self.ends))
+
+    def _may_be_harmless(self) -> bool:
+        return self.bad.taint is not Taint.NAN and not self.left_out and self._stays_in_place()
+
+    def shorten(self) -> None:
+        """Keeps the first holders and the last, if the others can no longer change the verdict."""
+        if len(self.holders) <= _FIRST_HOLDERS + _LAST_HOLDERS:
+            return
+        if not self.bad.is_mask and self._may_be_harmless():
+            return
+        before, holders = len(self.positions), list(self.holders.items())
+        self.holders = dict(holders[:_FIRST_HOLDERS] + holders[-_LAST_HOLDERS:])
+        self.passed_on &= self.holders.keys()
+        self.left_out += before - len(self.positions)
 
     def _stays_in_place(self) -> bool:
         """Whether no operator has spread the values to others, or has made NaN or +Inf of -Inf."""
@@ -104,35 +125,7 @@ def _is_computed(value: Value) -> bool:
     return any(not edge.source.is_input for edge in value.edges)
 
 
-def find_origins(nodes: list[Node], marks: Marks) -> list[Origin]:
-    """In the order of execution. Several bad outputs of one operator are one origin."""
-    origin_of: dict[Value, Origin] = {}
-    begun: dict[Hashable, Origin] = {}
-
-    def precedence(edge: Edge) -> tuple[bool, bool, int]:
-        source = marks[edge.source]
-        return not source.is_fault, source.taint is not Taint.NAN, origin_of[edge.source].value.node.position
-
-    last = max((node.position for node in nodes if node.has_floats), default=0)
-    for value in marks:
-        edge = min(bad_edges(value, marks), key=precedence, default=None)
-        if edge:
-            origin = origin_of[edge.source]
-        else:
-            siblings = value.node, value.is_input, bool(value.tensor.parameter), marks[value].is_fault
-            origin = begun.setdefault(siblings, Origin(value, marks))
-        origin_of[value] = origin
-        origin.holders[value] = edge
-        origin.reaches_the_end |= _outlasts_the_step(value, last) and not marks[value].is_hidden
-    return [origin for origin in dict.fromkeys(origin_of.values()) if not _is_unwritten_memory(origin)]
-
-
-def _outlasts_the_step(value: Value, last: int) -> bool:
-    node = value.node
-    return value in node.results and (node.position >= last or bool(value.tensor.parameter))
-
-
-def _is_unwritten_memory(origin: Origin) -> bool:
+def is_unwritten_memory(origin: Origin) -> bool:
     """A module dump records no allocation. There, nothing has made such values, or computed with them."""
     if origin.bad.is_unwritten:
         return True

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TypeAlias
+from weakref import WeakKeyDictionary, WeakSet
 
-from gedump.diagnosis.dataflow import Edge, Node, Value, values_of
+from gedump.diagnosis.dataflow import Edge, Value
 from gedump.values.bad_values import MOVES_VALUES, Taint, is_bound_by_itself, is_near_the_limit, taint_of
 from gedump.values.masks import floor_share, is_mask_by_itself, keeps_mask
 from gedump.values.operators import Kind
@@ -27,29 +28,35 @@ class Bad:
         return not self.is_mask and not self.is_unwritten
 
 
-Marks: TypeAlias = dict[Value, Bad]
-"""In the order of execution."""
+Marks: TypeAlias = "WeakKeyDictionary[Value, Bad]"
+"""A mark lasts only as long as its value can still be reached."""
 
 
-def mark(nodes: list[Node]) -> Marks:
-    marks: Marks = {}
-    masks: set[Value] = set()
-    bounds: set[Value] = set()
-    for value in values_of(nodes):
-        if floor_share(value.tensor) and _is_mask(value, masks):
+class Marker:
+    def __init__(self) -> None:
+        self.marks: Marks = WeakKeyDictionary()
+        self._masks: WeakSet[Value] = WeakSet()
+        self._bounds: WeakSet[Value] = WeakSet()
+
+    def mark(self, value: Value) -> None:
+        marks, masks, bounds = self.marks, self._masks, self._bounds
+        is_mask = bool(floor_share(value.tensor)) and _is_mask(value, masks)
+        if is_mask:
             masks.add(value)
         read = [marks[edge.source] for edge in value.edges if edge.source in marks]
-        if is_bound_by_itself(value.tensor, value.node.kind) or (not read and _moves_a_bound(value, bounds)):
+        is_bound = is_bound_by_itself(value.tensor, value.node.kind) or (
+            not read and _moves_a_bound(value, bounds)
+        )
+        if is_bound:
             bounds.add(value)
-        if taint := taint_of(value.tensor, is_mask=value in masks, is_bound=value in bounds):
-            marks[value] = Bad(taint, value in masks and taint is Taint.NEG_INF, _is_unwritten(value, read))
+        if taint := taint_of(value.tensor, is_mask=is_mask, is_bound=is_bound):
+            marks[value] = Bad(taint, is_mask and taint is Taint.NEG_INF, _is_unwritten(value, read))
             unmask(value, marks)
         elif hidden := _hidden(value, read):
             marks[value] = hidden
-    return marks
 
 
-def _is_mask(value: Value, masks: set[Value]) -> bool:
+def _is_mask(value: Value, masks: WeakSet[Value]) -> bool:
     """That a module has used a mask inside says nothing of its result."""
     read = (edge.source for edge in value.edges if edge.source in masks and edge.link != "nesting")
     if any(keeps_mask(value.tensor, mask.tensor) for mask in read):
@@ -57,7 +64,7 @@ def _is_mask(value: Value, masks: set[Value]) -> bool:
     return is_mask_by_itself(value.tensor, value.node.kind)
 
 
-def _moves_a_bound(value: Value, bounds: set[Value]) -> bool:
+def _moves_a_bound(value: Value, bounds: WeakSet[Value]) -> bool:
     return only_moves(value) and any(edge.source in bounds for edge in value.edges)
 
 
