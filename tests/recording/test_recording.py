@@ -258,3 +258,10 @@ def test_the_vendors_tool_reads_what_is_written(tmp_path):
         subprocess.run([MSACCUCMP, command, "-d", record.parent, "-out", tmp_path], check=True)
     assert np.load(next(tmp_path.rglob(f"{operator.name}.output.0.npy"))).tolist() == [1, np.inf]
     assert operator.name in next(tmp_path.rglob("overflow_summary*")).read_text()
+
+
+def test_an_exception_file_lists_its_arguments_in_its_message(cli, tmp_path):
+    cli("demo", tmp_path)
+    path = next((tmp_path / "hang").rglob("exception_info.*"))
+    lines = cli("show", path, "--json").json["dfx_message"].splitlines()
+    assert lines[1].startswith("Argument 0 (input): 2048 bytes at 0x")

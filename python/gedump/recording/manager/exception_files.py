@@ -49,7 +49,7 @@ def write_exception_files(root: str, memory: Memory, task: SavedTask, failure: T
     for addr, tensor in _arguments(memory, task):
         # As in CANN, a null pointer is left out, and memory that cannot be read becomes zeros.
         if addr:
-            line = f"SavedArgument {tensor.arg_index} ({tensor.kind}): {tensor.size} bytes at {addr:#x}"
+            line = f"Argument {tensor.arg_index} ({tensor.kind}): {tensor.size} bytes at {addr:#x}"
             try:
                 payloads.append(memory.read(addr, tensor.size))
             except OSError:
