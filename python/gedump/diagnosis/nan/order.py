@@ -95,10 +95,15 @@ class Guesser:
             self._guess_absorbed(node)
         if node.kind in MIXES_VALUES:
             self.just_absorbed = []
-            # An infinity would show in the result, but a saturated value is finite.
-            for value in self.open if not node.knows_inputs else ():
-                self.marks[value].may_have_spread |= self.marks[value].taint is Taint.SATURATED
+            if not node.knows_inputs:
+                self._guess_spread()
         self.open = [*self.open, *(value for value in node.results if value in self.marks)][-_MAX_OPEN:]
+
+    def _guess_spread(self) -> None:
+        """An infinity would show in an operator that mixes values, but a saturated value is finite."""
+        for value in self.open:
+            if self.marks[value].taint is Taint.SATURATED:
+                self.marks[value].may_have_spread = True
 
     def _has_unknown_source(self, value: Value) -> bool:
         if value.is_input:
