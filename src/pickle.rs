@@ -22,6 +22,8 @@ enum Value {
     List(u32),
     /// Its items are keys and values in turn.
     Dict(u32),
+    /// What would be called and its arguments, then the keys and values that would be put into the result.
+    Call(u32),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -53,7 +55,7 @@ impl<'a> Pickle<'a> {
         Self::decode_with(bytes, false)
     }
 
-    /// An import becomes the text "module\nname", and a call the list of that text and its arguments.
+    /// An import becomes a text whose last line is its name, and a call the list of that text and its arguments.
     pub fn decode_describing_calls(bytes: &'a [u8]) -> Result<Self> {
         Self::decode_with(bytes, true)
     }
@@ -133,7 +135,25 @@ impl<'a> Pickle<'a> {
                 Value::List(tuple)
             }
             b'c' if self.describes_calls => self.import()?,
-            b'R' if self.describes_calls => self.call()?,
+            0x93 if self.describes_calls => {
+                let at = self.below(2)?;
+                let name = self.stack[at + 1];
+                self.stack.truncate(at);
+                name
+            }
+            b'R' | 0x81 if self.describes_calls => self.call(2)?,
+            0x92 if self.describes_calls => self.call(3)?,
+            // Bytes, long numbers and sets hold no tensor that has a name.
+            b'B' | b'C' | 0x8b if self.describes_calls => {
+                let length = self.operand(opcode == b'C')?;
+                self.skip(length).map(|_| Value::None)?
+            }
+            0x8e | 0x96 if self.describes_calls => {
+                let length = u64::from_le_bytes(self.take()?).try_into().unwrap_or(usize::MAX);
+                self.skip(length).map(|_| Value::None)?
+            }
+            0x8f if self.describes_calls => Value::None,
+            0x91 if self.describes_calls => self.drop_to_mark().map(|()| Value::None)?,
             _ => return self.run_without_result(opcode),
         };
         self.stack.push(value);
@@ -155,6 +175,8 @@ impl<'a> Pickle<'a> {
             // A persistent id stands for itself, and an object's state is dropped.
             b'Q' if self.describes_calls => Ok(()),
             b'b' if self.describes_calls => self.below(2).map(|at| self.stack.truncate(at + 1)),
+            b'0' if self.describes_calls => self.below(1).map(|at| self.stack.truncate(at)),
+            b'1' | 0x90 if self.describes_calls => self.drop_to_mark(),
             0x80 => self.skip(1).map(drop),
             0x95 => self.skip(8).map(drop),
             _ => Err(Error::Corrupt(format!("the pickle holds more than plain data (opcode {opcode:#04x})"))),
@@ -170,14 +192,12 @@ impl<'a> Pickle<'a> {
         Ok(Value::Text { start: start as u32, end: (start + length) as u32 })
     }
 
-    fn call(&mut self) -> Result<Value> {
-        let (from, index) = (self.below(2)?, self.new_container()?);
-        if (Node { pickle: self, value: self.stack[from] }).text() == Some(b"collections\nOrderedDict") {
-            self.stack.truncate(from);
-            return Ok(Value::Dict(index));
-        }
+    /// Of its operands, any keyword arguments are dropped.
+    fn call(&mut self, operands: usize) -> Result<Value> {
+        let (from, index) = (self.below(operands)?, self.new_container()?);
+        self.stack.truncate(from + 2);
         self.fill(index, from)?;
-        Ok(Value::List(index))
+        Ok(Value::Call(index))
     }
 
     fn long(&mut self) -> Result<Value> {
@@ -208,6 +228,10 @@ impl<'a> Pickle<'a> {
         self.marks.pop().filter(|&mark| mark <= self.stack.len()).ok_or_else(|| corrupt("a mark is missing"))
     }
 
+    fn drop_to_mark(&mut self) -> Result<()> {
+        self.pop_mark().map(|from| self.stack.truncate(from))
+    }
+
     fn new_container(&mut self) -> Result<u32> {
         let index = within("the number of values in a pickle", self.containers.len() as u64, MAX_VALUES)?;
         self.containers.push(Container::default());
@@ -217,8 +241,14 @@ impl<'a> Pickle<'a> {
     fn append(&mut self, from: usize, are_pairs: bool) -> Result<()> {
         match from.checked_sub(1).map(|below| self.stack[below]) {
             Some(Value::List(index)) if !are_pairs => self.fill(index, from),
-            Some(Value::Dict(index)) if are_pairs && (self.stack.len() - from).is_multiple_of(2) => {
+            Some(Value::Dict(index) | Value::Call(index))
+                if are_pairs && (self.stack.len() - from).is_multiple_of(2) =>
+            {
                 self.fill(index, from)
+            }
+            Some(Value::Call(_)) if !are_pairs => {
+                self.stack.truncate(from);
+                Ok(())
             }
             _ => Err(corrupt("items do not fit their container")),
         }
@@ -275,15 +305,23 @@ impl<'a> Node<'a> {
         &self.pickle.items[start as usize..][..len as usize]
     }
 
-    /// Empty unless this is a list or a tuple.
+    /// Empty unless this is a list, a tuple or a call.
     pub fn items(self) -> impl Iterator<Item = Self> {
-        let values = if let Value::List(index) = self.value { self.contents(index) } else { &[] };
+        let values = match self.value {
+            Value::List(index) => self.contents(index),
+            Value::Call(index) => &self.contents(index)[..2],
+            _ => &[],
+        };
         values.iter().map(move |&value| Self { value, ..self })
     }
 
-    /// Empty unless this is a dict.
+    /// Empty unless this is a dict, or a call that makes one.
     pub fn pairs(self) -> impl Iterator<Item = (Self, Self)> {
-        let values = if let Value::Dict(index) = self.value { self.contents(index) } else { &[] };
+        let values = match self.value {
+            Value::Dict(index) => self.contents(index),
+            Value::Call(index) => &self.contents(index)[2..],
+            _ => &[],
+        };
         values
             .chunks_exact(2)
             .map(move |pair| (Self { value: pair[0], ..self }, Self { value: pair[1], ..self }))

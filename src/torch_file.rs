@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::error::{Error, Result, within};
+use crate::error::{Result, within};
 use crate::pickle::{Node, Pickle};
 
 const MAX_DEPTH: usize = 8;
@@ -23,16 +23,18 @@ pub struct Saved {
     pub strides: Vec<i64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Contents {
     pub tensors: Vec<Saved>,
+    /// The names of those that are sparse, quantized or without storage.
+    pub skipped: Vec<String>,
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Contents> {
     let pickle = Pickle::decode_describing_calls(bytes)?;
-    let mut found = Vec::new();
+    let mut found = Contents::default();
     visit(pickle.root(), "", 0, &mut 0, &mut found)?;
-    Ok(Contents { tensors: found })
+    Ok(found)
 }
 
 fn text(node: Node) -> String {
@@ -43,14 +45,19 @@ fn text(node: Node) -> String {
         .map_or_else(|| String::from_utf8_lossy(last_line).into_owned(), |number| number.to_string())
 }
 
-fn visit(node: Node, name: &str, depth: usize, visits: &mut usize, found: &mut Vec<Saved>) -> Result<()> {
+fn visit(node: Node, name: &str, depth: usize, visits: &mut usize, found: &mut Contents) -> Result<()> {
     *visits = within("the number of values in a .pt file", *visits as u64 + 1, MAX_VISITS)?;
-    within("the nesting of a .pt file", depth as u64, MAX_DEPTH)?;
+    if depth > MAX_DEPTH {
+        return Ok(());
+    }
     let first: Vec<_> = node.items().take(3).collect();
     if let [function, arguments] = first[..]
         && text(function).starts_with("_rebuild_")
     {
-        found.push(rebuilt(function, arguments, name, 0).ok_or(Error::Unsupported("this kind of tensor"))?);
+        match rebuilt(function, arguments, name, 0) {
+            Some(saved) => found.tensors.push(saved),
+            None => found.skipped.push(name.into()),
+        }
         return Ok(());
     }
     let items = node.items().enumerate().map(|(index, item)| (index.to_string(), item));

@@ -22,6 +22,7 @@ RELEASES = ["c177bb9", "c553917"]
 # `load` makes these. No page shows how to build one.
 NOT_BUILT_BY_USERS = {"/names/Job/parameters", "/names/Operator/parameters"}
 CORRECTED = [
+    r".*/ignored",  # The tables beside a dump.json are read.
     r".*/members/\d+/seconds",  # They were counted from a line without a year.
     r".*/numerics/\d+/repeats",  # A backward call is no repeat of the forward call whose values it uses.
     r"analyze run-nan --json/1/numerics/[1-9].*",  # The entry for rank 1's input data was missing.

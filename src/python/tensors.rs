@@ -172,6 +172,27 @@ fn stats_of(data: &Bound<'_, PyAny>, dtype: &str) -> PyResult<Vec<u8>> {
     batch::encode(&data.py().detach(|| stats::of_bytes(dtype, whole)))
 }
 
+type Figures = (usize, f64, f64, f64, f64, usize, usize, usize, usize, usize);
+
+/// As `stats_of`, for a recorder that reads thousands of small tensors in each step.
+#[pyfunction]
+fn stats_at(py: Python<'_>, address: usize, size: usize, dtype: &str) -> PyResult<Figures> {
+    let dtype = decodable(dtype)?;
+    if address == 0 || !size.is_multiple_of(dtype.item_size()) {
+        return Err(ArgumentError::new_err("the memory does not hold whole elements"));
+    }
+    // SAFETY: the caller holds a CPU tensor whose storage covers these bytes.
+    let bytes = unsafe { std::slice::from_raw_parts(address as *const u8, size) };
+    // Taking the GIL back from another thread can cost more than a small scan.
+    let found = if size < 1 << 20 {
+        stats::of_bytes(dtype, bytes)
+    } else {
+        py.detach(|| stats::of_bytes(dtype, bytes))
+    };
+    let stats::Stats { count, min, max, sum, squares, nan, pos_inf, neg_inf, at_highest, at_lowest } = found;
+    Ok((count, min, max, sum, squares, nan, pos_inf, neg_inf, at_highest, at_lowest))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("DTYPES", batch::encode(&DTYPES.as_slice())?)?;
     module.add("FORMATS", FORMAT_NAMES.split(' ').collect::<Vec<_>>())?;
@@ -185,5 +206,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(rearrange, module)?)?;
     module.add_function(wrap_pyfunction!(unpack, module)?)?;
     module.add_function(wrap_pyfunction!(widen, module)?)?;
+    module.add_function(wrap_pyfunction!(stats_at, module)?)?;
     module.add_function(wrap_pyfunction!(stats_of, module)?)
 }

@@ -23,7 +23,11 @@ class Npu:
 
     def set_dump(self, path):
         assert self.state == "started"
-        assert Path(json.loads(Path(path).read_text())["dump"]["dump_path"]).is_dir()
+        settings = json.loads(Path(path).read_text())["dump"]
+        if "dump_scene" in settings:
+            self.state = settings["dump_scene"]
+            return
+        assert Path(settings["dump_path"]).is_dir()
         if self.refuses_config:
             raise RuntimeError("refused")
         self.state = "dumping"
@@ -44,7 +48,7 @@ def config(folder, **more):
 
 
 @pytest.mark.parametrize("failure", [None, "job", "config"])
-def test_the_dump_is_on_inside_the_block_and_always_off_after_it(npu, tmp_path, failure):
+def test_the_dump_is_on_inside_the_block_and_only_exceptions_are_dumped_after_it(npu, tmp_path, failure):
     (tmp_path / "acl.json").write_text(json.dumps(config(tmp_path)), encoding="utf-8-sig")
     npu.refuses_config, states = failure == "config", []
     try:
@@ -56,7 +60,17 @@ def test_the_dump_is_on_inside_the_block_and_always_off_after_it(npu, tmp_path, 
     except RuntimeError:
         states.append("raised")
     expected = {None: ["dumping"], "job": ["dumping", "raised"], "config": ["raised"]}
-    assert (states, npu.state) == (expected[failure], "off")
+    assert (states, npu.state) == (expected[failure], "lite_exception")
+    npu.refuses_config = False
+    with gedump.cann_dump(config(tmp_path)):
+        assert npu.state == "dumping"
+
+
+def test_a_scene_from_the_environment_is_left_alone(npu, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASCEND_DUMP_SCENE", "aic_err_norm_dump")
+    with gedump.cann_dump(config(tmp_path)):
+        pass
+    assert npu.state == "off"
 
 
 def test_a_config_for_graph_mode_alone_is_refused_and_explained(npu, cli, tmp_path):

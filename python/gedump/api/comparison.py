@@ -15,6 +15,7 @@ from gedump.formats.reader import Request
 from gedump.job.loading import IN_MEMORY, Shape, make_request, store_of_arrays
 from gedump.job.selection import Globs, Numbers, Selection
 from gedump.job.sources import load_store
+from gedump.records.facts import Fact
 from gedump.report.comparison.results import Comparison, comparison_of
 from gedump.storage.batch import Progress
 from gedump.storage.writing import AnyPath
@@ -72,6 +73,9 @@ def compare(
 
 def _side(given: Any, request: Request, selection: Selection) -> Side:
     if isinstance(given, str | os.PathLike):
-        return Side(os.fspath(given), load_store(given, request, selection))
+        side = Side(os.fspath(given), load_store(given, request, selection))
+        if side.store.keep_latest_starts():
+            side.store.notes.append(Fact("record.latest_only", root=side.root))
+        return side
     arrays = given if isinstance(given, Mapping) else {"array": given}
     return Side(IN_MEMORY, store_of_arrays(arrays, request, selection))

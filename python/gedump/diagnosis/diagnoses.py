@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from gedump.diagnosis.collective_hang.diagnose import collective_hangs
 from gedump.diagnosis.crash.diagnose import crashes
 from gedump.diagnosis.exception import failed_tasks
-from gedump.diagnosis.finding import Finding
+from gedump.diagnosis.finding import Finding, Level, note
 from gedump.diagnosis.mc2_hang.diagnose import mc2_hangs
 from gedump.diagnosis.nan.diagnose import bad_values
+from gedump.diagnosis.unfinished import unfinished_records
 from gedump.job.runs import Run
 
 DIAGNOSES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
@@ -18,13 +19,18 @@ DIAGNOSES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
     collective_hangs,
     bad_values,
     failed_tasks,
+    unfinished_records,
 )
 """Each gives its most telling finding first. None reads a file."""
 
 
 def diagnose(runs: Sequence[Run]) -> Iterator[Finding]:
+    found: list[tuple[Run, Finding]] = []
     for diagnosis in DIAGNOSES:
         for run in runs:
             for finding in diagnosis(run):
                 finding.age, finding.rule = run.age, finding.rule or diagnosis.__name__
-                yield finding
+                found.append((run, finding))
+    failed = {run.age for run, finding in found if finding.level < Level.UNFINISHED}
+    for run, finding in found:
+        yield note(finding.facts[0]) if finding.level is Level.UNFINISHED and run.age in failed else finding

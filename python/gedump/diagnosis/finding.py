@@ -31,6 +31,8 @@ class Level(IntEnum):
     FAILED_TASK = auto()
     """A task that waits for a peer fails too."""
     UNDECIDED = auto()
+    UNFINISHED = auto()
+    """Any failure explains it, so beside one it becomes a note."""
     HARMLESS = auto()
     """From here on, a finding is no failure."""
     NOTE = auto()

@@ -12,6 +12,9 @@ from gedump.storage.file import Folder
 LIBRARY_FOLDERS = ["/torch/", "/torch_npu/", "/contextlib.py", "/threading.py", "<frozen ", "??"]
 """A frame of a stack in one of these is not the user's code."""
 
+MESSAGES_OF_RUN = "/.gedump"
+"""The processes of `gedump run` signal each other there. It holds no evidence."""
+
 _MAX_DEVICE = 63
 _MAX_RANK = 4095
 _RUN = r"(?P<run>\d{14})"

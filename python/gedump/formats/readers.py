@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gedump.formats import record_file
 from gedump.formats.arrays import array_file
 from gedump.formats.cann import dump_records, kernel_json
 from gedump.formats.collectives import collectives_file
@@ -18,6 +19,7 @@ READERS = (
     log_file.READER,
     array_file.READER,
     kernel_json.READER,
+    record_file.READER,
     dump_records.UNSUPPORTED,
 )
 BY_NAME = {reader.name: reader for reader in READERS}

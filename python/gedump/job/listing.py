@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gedump.formats.arrays.raw import HINT
 from gedump.formats.cann.mapping import MAPPING_FILE, with_real_names
-from gedump.formats.folders import where_of
+from gedump.formats.folders import MESSAGES_OF_RUN, where_of
 from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.formats.readers import BY_NAME, READERS
 from gedump.job.copies import copies_among
@@ -123,6 +123,8 @@ class _Lister:
         self.listing.unread.append(record)
 
     def add_folder(self, root: str, files: list[File], depth: int = 0) -> None:
+        if files and files[0].folder.location.endswith(MESSAGES_OF_RUN):
+            return
         files, obstacle = with_real_names(self._expanded(files, depth))
         if obstacle:
             self.add_obstacle(obstacle)

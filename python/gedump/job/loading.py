@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gedump.errors import ArgumentError
@@ -34,7 +34,8 @@ class Batch(NamedTuple):
 
 
 class BatchResult(NamedTuple):
-    records: list[Record]
+    records: Iterable[Record]
+    """They may be made only as they are taken, since one file can hold millions."""
     dumps: int
     foreign: list[File]
     """Files that only looked like dumps."""
@@ -74,9 +75,10 @@ def with_progress(work: list[Batch], progress: Progress | None) -> Iterator[Batc
 
 
 def read_batch(batch: Batch, request: Request) -> BatchResult:
-    records = list(BY_NAME[batch.reader].read(batch.files, request))
+    records = BY_NAME[batch.reader].read(batch.files, request)
     foreign: set[File] = set()
     if batch.claim.is_tentative:
+        records = list(records)
         failed = (
             item for item in records if isinstance(item, Unread) and item.kind in ("foreign", "corrupt")
         )

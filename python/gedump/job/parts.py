@@ -171,8 +171,10 @@ def call_parts(traces: Iterable[CallTrace], selection: Selection) -> Iterator[Ru
     """Each has at most one file for a rank. Folders with different ranks are the hosts of one job."""
     dumps: list[dict[int, CallTrace]] = []
     for layer in sorted(_layers(traces), key=lambda layer: -max(item.at.micros for item in layer.values())):
-        if others := next((dump for dump in dumps if _belong_together(dump, layer)), None):
-            others.update(layer)
+        fitting = [dump for dump in dumps if _belong_together(dump, layer)]
+        if fitting:
+            # A host may have a dump for each backend.
+            max(fitting, key=lambda dump: _series(dump) == _series(layer)).update(layer)
         else:
             dumps.append(layer)
     for dump in (dump for dump in dumps if selection.has_any_rank(dump)):
@@ -196,6 +198,10 @@ def _layers(traces: Iterable[CallTrace]) -> Iterator[dict[int, CallTrace]]:
                 layers[seen[rank]][rank] = trace
                 seen[rank] += 1
         yield from layers.values()
+
+
+def _series(dump: dict[int, CallTrace]) -> str:
+    return next(iter(dump.values())).series
 
 
 def _belong_together(some: dict[int, CallTrace], others: dict[int, CallTrace]) -> bool:

@@ -1,6 +1,7 @@
 """Splits a store into runs. A run is one start of one job.
 
-Each kind of evidence shows in its own way where one run ends and the next begins (`attempts`, `parts`).
+The folders of `gedump run` keep its launches apart. Within those, and in all other files, each kind of
+evidence shows in its own way where one run ends and the next begins (`attempts`, `starts`, `parts`).
 One rule then joins the kinds: the latest part of each goes with the latest of the others, unless no clock
 could be that far off.
 """
@@ -14,6 +15,7 @@ from typing import TypeVar
 
 from gedump.job import clocks
 from gedump.job.attempts import Attempt, find_attempts
+from gedump.job.launches import by_launch
 from gedump.job.parts import (
     CallDump,
     Mc2Dump,
@@ -33,11 +35,12 @@ from gedump.records.base import KernelInfo, Overflow, TaskFault, Unread
 from gedump.records.collectives import CallTrace, PythonStack
 from gedump.records.logs import LogStream
 from gedump.records.mc2 import RankState
+from gedump.records.recordings import Recording
 from gedump.records.where import Moment
 
 _SHARED = (Unread, KernelInfo, PythonStack)
 """They do not show their run, so every run has them."""
-_SPLIT_IN_THEIR_OWN_WAY = (LogStream, TaskFault, RankState, CallTrace, Overflow)
+_SPLIT_IN_THEIR_OWN_WAY = (LogStream, TaskFault, RankState, CallTrace, Overflow, Recording)
 _ERROR_ROLES = ("fault", "secondary", "wait", "exception", "exit")
 _TIMEOUT_SECONDS = 2 * clocks.SAME_RUN_SECONDS
 """A hang shows only after a timeout, which may itself take up to an hour."""
@@ -77,6 +80,19 @@ class Run:
 
 def split_into_runs(store: Store) -> list[Run]:
     """The latest first."""
+    runs: list[Run] = []
+    for launch in by_launch(store):
+        own, first_age = _runs_of_launch(launch), runs[-1].age + 1 if runs else 0
+        if of_run := [item for item in launch.of(Recording) if item.state.tool == "run"]:
+            own = own or [Run(launch)]
+            own[0].parts.append(part_of("launch", of_run))
+        for run in own:
+            run.age += first_age
+        runs += own
+    return runs
+
+
+def _runs_of_launch(store: Store) -> list[Run]:
     clocks.put_december_before_january(store.of(LogStream))
     processes = find_processes(store.of(LogStream))
     runs = list(_log_runs(find_attempts(processes), store))
@@ -110,10 +126,26 @@ def _log_runs(attempts: list[Attempt], store: Store) -> Iterator[Run]:
 
 def _other_parts(store: Store) -> Iterator[RunPart]:
     yield from call_parts(store.of(CallTrace), store.selection)
-    yield from operator_parts([*store.steps, *store.of(Overflow)])
+    yield from _watched_parts(store)
+    watched = {step for start in store.starts for step in start.steps}
+    yield from operator_parts([*(step for step in store.steps if step not in watched), *store.of(Overflow)])
     for kind, records in store.records.items():
         if kind not in _SHARED + _SPLIT_IN_THEIR_OWN_WAY:
             yield from (part_of(kind, burst) for burst in by_time(records))
+
+
+def _watched_parts(store: Store) -> Iterator[RunPart]:
+    """`store` may hold only a part of each start."""
+    steps, files = set(store.steps), {item.file for item in store.of(Recording)}
+    for start in store.starts:
+        recordings = [item for item in start.recordings if item.file in files]
+        if contents := [*(step for step in start.steps if step in steps), *recordings]:
+            began = clocks.earliest(Moment(round(item.state.began * 1e6)) for item in recordings)
+            end, hosts = (
+                clocks.latest(item.at for item in recordings),
+                {item.where.host for item in recordings},
+            )
+            yield RunPart(Recording, contents, began, end, hosts, is_of_a_failure=False)
 
 
 def _named_in_logs(run: Run, tasks: FailedTasks) -> Iterator[TaskFault]:
@@ -193,7 +225,9 @@ def _misfit(part: RunPart, run: Run) -> tuple[bool, float]:
 
 
 def _is_known_to_precede(run: Run, later: Run) -> bool:
-    """By their clocks, or by the order of one file."""
+    """By their records, their clocks, or the order of one file."""
+    if all(any(part.kind is Recording for part in item.parts) for item in (run, later)):
+        return True
     return bool(clocks.distance(run.end, later.end)) or not _log_files(run).isdisjoint(_log_files(later))
 
 

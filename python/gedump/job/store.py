@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
 from msgspec.structs import replace
@@ -13,10 +14,13 @@ from gedump.formats.reader import Request
 from gedump.job.hosts import host_names
 from gedump.job.ranks import assumed_ranks, device_of
 from gedump.job.selection import Selection
+from gedump.job.starts import Start, watched_starts
 from gedump.job.steps import ExecutionStore, Step
 from gedump.records.base import Execution, Overflow, Record, TaskFault, Unread
 from gedump.records.facts import Fact
+from gedump.records.recordings import Recording
 from gedump.records.where import Where, natural_key
+from gedump.storage.file import Folder
 
 _R = TypeVar("_R", bound=Record)
 
@@ -33,6 +37,8 @@ class Store:
         """By ending."""
         self.workers: list[str] = []
         self.steps: list[Step] = []
+        self.starts: list[Start] = []
+        """Those that `watch` recorded."""
         self._open_steps: dict[tuple[str, Where], Step] = {}
         self.records: dict[type[Record], list[Record]] = defaultdict(list)
         self._executions = ExecutionStore()
@@ -60,6 +66,7 @@ class Store:
 
     def finish(self) -> None:
         self.steps = sorted(self._open_steps.values(), key=lambda step: natural_key(step.folder.location))
+        self.starts = watched_starts(self.of(Recording), self.steps)
         self._name_hosts_and_ranks()
         if self.selection:
             self._narrow()
@@ -69,6 +76,34 @@ class Store:
     @property
     def executions(self) -> int:
         return sum(map(len, self.steps))
+
+    def split(self, number_of: Callable[[Folder], int]) -> list[Store]:
+        """A store for each number that the folders have, the lowest first."""
+        stores: dict[int, Store] = {}
+
+        def store_of(folder: Folder) -> Store:
+            if (number := number_of(folder)) not in stores:
+                own = stores[number] = copy.copy(self)
+                own.steps, own.records = [], defaultdict(list)
+            return stores[number]
+
+        for step in self.steps:
+            store_of(step.folder).steps.append(step)
+        for kind, records in self.records.items():
+            for record in records:
+                store_of(record.file.folder).records[kind].append(record)
+        return [stores[number] for number in sorted(stores)]
+
+    def keep_latest_starts(self) -> bool:
+        """Drops the steps of all but the latest start in each folder. Returns whether there were any."""
+        latest: dict[str, Start] = {}
+        earlier: set[Step] = set()
+        for start in self.starts:
+            earlier.update(
+                step for step in start.steps if latest.setdefault(step.where.root, start) is not start
+            )
+        self.steps = [step for step in self.steps if step not in earlier]
+        return bool(earlier)
 
     def close(self) -> None:
         self.request.spool.close()
@@ -98,6 +133,8 @@ class Store:
             where = record.where
             if isinstance(record, TaskFault):
                 return has_rank(where) and (not record.op_name or selection.has_operator(record.op_name))
+            if isinstance(record, Recording):
+                return where.rank is None or has_rank(where)
             if isinstance(record, Overflow) or (
                 isinstance(record, Unread) and record.may_hold == "operators"
             ):

@@ -126,6 +126,13 @@ class Tensor(msgspec.Struct, kw_only=True, gc=False):
     checksum: str = ""
     has_counts: bool = True
     """Without them, 1 stands for any number of NaN or Inf."""
+    needs_gradient: bool = False
+    is_received: bool = False
+    """Whether its values, or its bad values, are known to come from other ranks."""
+    is_partial: bool = False
+    """Whether it is one rank's part of a sum over ranks."""
+    is_unwritten: bool = False
+    """Whether it was allocated, and no recorded operator has written to it."""
 
     @property
     def format(self) -> str:

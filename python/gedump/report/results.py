@@ -314,6 +314,6 @@ class Findings(msgspec.Struct, kw_only=True, dict=True):
         """0 if all is well, 1 if something is wrong with the job, 2 if the files cannot tell."""
         kinds: set[str] = {incident.kind for incident in self.incidents}
         kinds |= {failure.conclusion.cause for failure in self.failures}
-        if kinds - {"healthy", "undecided"} or self.verdict or self.exceptions:
+        if kinds - {"healthy", "undecided", "unfinished"} or self.verdict or self.exceptions:
             return 1
-        return 2 if self.problems or "undecided" in kinds else 0
+        return 2 if self.problems or kinds - {"healthy"} else 0

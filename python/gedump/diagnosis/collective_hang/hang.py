@@ -58,7 +58,8 @@ class CollectiveHang:
             waits=self._waits(chain, culprits),
             missing_ranks=self.open.snapshot.missing,
         )
-        if culprits:
+        # A status file is up to 3 seconds old, so a rank that waits in it may have failed by itself since.
+        if culprits and not self.open.snapshot.is_of_status_files:
             finding.victims = list(map(self._process, self._places.keys() - set(culprits)))
         if chain:
             finding.operator = chain[0].call.op or None

@@ -34,8 +34,9 @@ class OpenCall:
 
 
 class OpenCalls:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, *, with_early_posts: bool) -> None:
+        """An early post is a send or a receive that is still open, though later ones have finished."""
+        self.snapshot, self._with_early_posts = snapshot, with_early_posts
         self._lowest = {group: self._lowest_number(group) for group in snapshot.groups}
         self.of_rank = {rank: self._open_calls(rank) for rank in snapshot.traces}
         self.frozen = [rank for rank in sorted(self.of_rank) if self._is_frozen(rank)]
@@ -66,9 +67,12 @@ class OpenCalls:
             return call.state != "finished" and (call.state != "ended" or self._is_ahead(rank, call))
 
         newest = list(takewhile(is_unfinished, reversed(calls)))[::-1]
-        # The rank got past an older failure, and past a send or a receive that it posted early.
+        # The rank got past an older failure, and past a post before a collective that has finished.
         older = calls[: len(calls) - len(newest)]
-        return [call for call in older if call.state in ("queued", "started") and not call.is_p2p] + newest
+        finished = (at for at, call in enumerate(older) if not call.is_p2p and not is_unfinished(call))
+        first_post = max(finished, default=0) if self._with_early_posts else len(older)
+        still_open = (pair for pair in enumerate(older) if pair[1].state in ("queued", "started"))
+        return [call for at, call in still_open if not call.is_p2p or at >= first_post] + newest
 
     def moved_while_dumping(self) -> tuple[int, Call] | None:
         """A call that needs every member, and that a rank has finished before some member has issued it."""
@@ -80,6 +84,16 @@ class OpenCalls:
                 if is_over and call.op in _NEED_EVERYONE and self._is_ahead(rank, call):
                     return rank, call
         return None
+
+    def ran_on_between_files(self) -> bool:
+        """A status file shows only a group's latest call. The call before that one has finished."""
+        snapshot = self.snapshot
+        calls = ((rank, call) for rank, trace in snapshot.traces.items() for call in trace.calls)
+        return any(
+            call.number - 1 > max(self._lowest[snapshot.group(rank, call.group)], 0)
+            for rank, call in calls
+            if call.op in _NEED_EVERYONE and snapshot.is_of_status_files
+        )
 
     def oldest(self, rank: int) -> Call | None:
         return next(iter(self.of_rank[rank]), None)
@@ -109,7 +123,11 @@ class OpenCalls:
         """With start events, a queued call is behind something else on its device."""
         for rank, calls in self.of_rank.items():
             for call in calls if rank not in self.frozen else ():
-                if call.state != "queued" or not self.snapshot.has_start_events:
+                if (
+                    call.state != "queued"
+                    or not self.snapshot.has_start_events
+                    or self.snapshot.is_of_status_files
+                ):
                     yield rank, self.snapshot.group(rank, call.group), call
 
     def _has_come(self, rank: int, group: ProcessGroup, number: int) -> bool:
@@ -195,6 +213,15 @@ class OpenCalls:
         direct = [item for item in chain if targets.intersection(item.awaited)]
         direct.sort(key=lambda item: (item.call.is_p2p, clocks.order(item.call.at)))
         return direct + chain[len(direct) :]
+
+
+def open_calls_of(snapshot: Snapshot) -> OpenCalls:
+    """A stage of a pipeline posts a send, receives, and then waits for the send.
+
+    But a rank need not wait for an early post. So it counts only if the waits then still end at some rank.
+    """
+    calls = OpenCalls(snapshot, with_early_posts=True)
+    return calls if calls.blame.culprits else OpenCalls(snapshot, with_early_posts=False)
 
 
 def _most_are_past(call: Call, group: ProcessGroup) -> bool:

@@ -155,7 +155,9 @@ def all_members_present(hang: CollectiveHang) -> Finding | None:
         return None
     suspects = {rank for item in stuck for rank in item.waiters}
     why = Fact("flight_recorder.all_issued")
-    if hang.open.snapshot.has_start_events:
+    if hang.open.snapshot.is_of_status_files:
+        why = Fact("flight_recorder.all_shown_as_started")
+    elif hang.open.snapshot.has_start_events:
         why = Fact("flight_recorder.all_started")
     headline = Fact("flight_recorder.no_straggler", place=stuck[0].place)
     chain = stuck + hang.open.chain_to(suspects)

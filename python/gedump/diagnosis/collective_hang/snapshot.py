@@ -47,6 +47,7 @@ class Snapshot:
     def __init__(self, traces: dict[int, CallTrace]) -> None:
         self.traces = traces
         self.has_only_open = all(trace.has_only_open for trace in traces.values())
+        self.is_of_status_files = all(trace.source == "status" for trace in traces.values())
         self.has_start_events = any(
             call.state == "started" for trace in traces.values() for call in trace.calls
         )

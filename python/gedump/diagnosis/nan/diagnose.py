@@ -10,6 +10,7 @@ from gedump.diagnosis.finding import Finding, Level
 from gedump.diagnosis.nan.occurrences import Occurrence, Reach, occurrences_in
 from gedump.diagnosis.nan.overflows import overflows_in, without_operator
 from gedump.diagnosis.nan.precedence import in_order
+from gedump.diagnosis.nan.received import mark_received
 from gedump.diagnosis.nan.unchecked import unchecked_tensors
 from gedump.job.parts import grouped
 from gedump.job.runs import Run
@@ -37,13 +38,14 @@ class Repeats:
 def bad_values(run: Run) -> Iterator[Finding]:
     occurrences = list(_occurrences(run))
     _mark_recoveries(occurrences, run.of(Step))
+    mark_received(occurrences)
     for alike in grouped(in_order(occurrences), _likeness):
         yield _finding(Repeats(alike))
     yield from unchecked_tensors(run.of(Step))
 
 
 def _likeness(item: Occurrence) -> tuple[object, ...]:
-    what = item.kind, item.reach is Reach.HARMLESS, item.source == "outside"
+    what = item.kind, item.reach is Reach.HARMLESS, item.source == "outside", item.is_received
     return *what, item.record.where.model, item.op_name or item.record.file
 
 
@@ -108,14 +110,13 @@ def _finding(repeats: Repeats) -> Finding:
         details=repeats,
     )
     ranks = [Process(rank=rank) for rank in repeats.first_ranks]
+    devices = {item.record.where.device for item in repeats.occurrences}
     if first.source == "operator" or first.is_weight:
         finding.certainty, finding.operator = "inferred" if first.is_guessed else "shown", first.op_name
         # A folder that is named after a rank does not tell the device.
         device = where.device if record.at or where.rank is None else None
         finding.culprits = [Process(rank=where.rank, host=where.host, device=device), *ranks]
-    elif first.source == "outside" and len(ranks) == 1 < len(
-        {item.record.where.device for item in repeats.occurrences}
-    ):
+    elif first.source == "outside" and len(ranks) == 1 and (first.was_passed_on or len(devices) > 1):
         # Its data was bad while the other ranks were still sound.
         finding.certainty, finding.culprits = "inferred", ranks
     return finding

@@ -75,8 +75,14 @@ def _what_it_holds(value: Value, taint: Taint, is_statistics: bool) -> Fact:
 
 def _source(origin: Origin, blamed: Value, step: Step) -> Iterator[Fact]:
     node = blamed.node
-    if origin.is_weight:
+    if blamed.tensor.is_partial:
+        yield Fact("nan.is_partial")
+    if blamed.tensor.is_received:
+        yield Fact("nan.shard_is_clean")
+    elif origin.is_weight:
         yield Fact("nan.is_weight")
+    elif any(value.tensor.is_unwritten and value in origin.marks for value in node.inputs):
+        yield Fact("nan.reads_unwritten")
     elif not blamed.is_input:
         yield Fact("nan.inputs_clean") if node.knows_inputs else Fact("nan.first_in_order")
     elif is_overwritten(blamed.tensor, node):

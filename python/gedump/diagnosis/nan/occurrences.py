@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from gedump.diagnosis.dataflow import Value, graph_of, is_overwritten
 from gedump.diagnosis.nan.facts import facts_of, rival_of
@@ -38,6 +38,14 @@ class Reach(IntEnum):
     HARMLESS = auto()
 
 
+class Shape(NamedTuple):
+    """What a tensor keeps when it is sent to another rank."""
+
+    is_gradient: bool
+    dtype: str
+    sizes: tuple[int, ...]
+
+
 @dataclass(eq=False, kw_only=True)
 class Occurrence:
     kind: NumericKind
@@ -50,6 +58,12 @@ class Occurrence:
     tensor: Tensor | None = None
     is_mask: bool = False
     is_weight: bool = False
+    is_received: bool = False
+    """Whether another rank had the values first."""
+    was_passed_on: bool = False
+    """Whether another rank received them from here."""
+    results: frozenset[Shape] = frozenset()
+    """In a module dump, the outputs that hold them."""
     is_guessed: bool = False
     """Whether a guessed edge decides that it is the culprit."""
     linked_by: Literal["address", "order", "task_id"] = "order"
@@ -125,11 +139,20 @@ def _occurrence(origin: Origin, step: Step, reach: Reach) -> Occurrence:
         is_mask=origin.bad.is_mask,
         is_weight=origin.is_weight,
         is_guessed=not has_inputs and not step.is_loose,
+        results=frozenset(map(_shape, filter(_is_of_a_module_dumps_output, origin.holders))),
         linked_by="address" if has_inputs and tensor.address and not has_guesses else "order",
         spread=len(later) + origin.left_out,
         last_affected=step[later[-1]].op_name if later else None,
         facts=facts_of(origin, value, later, step),
     )
+
+
+def _is_of_a_module_dumps_output(value: Value) -> bool:
+    return value.node.is_of_module_dump and not value.is_input
+
+
+def _shape(value: Value) -> Shape:
+    return Shape(".backward" in value.node.name, value.tensor.dtype, value.tensor.shape)
 
 
 def _source_of(value: Value) -> Source:
@@ -142,8 +165,9 @@ def _source_of(value: Value) -> Source:
 def _add_doubts(occurrence: Occurrence, origin: Origin, step: Step, unread: Sequence[Unread]) -> None:
     """An operator is not blamed for what it may have received from elsewhere."""
     execution = step[occurrence.position]
-    if occurrence.source == "operator" and is_collective(execution.op_type, execution.op_name):
-        occurrence.source = "unknown"
+    is_communicated = occurrence.source == "operator" and is_collective(execution.op_type, execution.op_name)
+    if is_communicated or origin.value.tensor.is_received:
+        occurrence.source, occurrence.is_received, occurrence.is_weight = "unknown", True, False
         occurrence.facts.append(Fact("nan.from_other_ranks"))
     if origin.value.node.knows_inputs and occurrence.source == "operator":
         return

@@ -9,15 +9,12 @@ from typing import NamedTuple
 from gedump.diagnosis.nan.occurrences import Occurrence, Reach
 from gedump.job import clocks
 from gedump.job.steps import Step
-from gedump.records.base import Execution
 from gedump.records.facts import Fact
-from gedump.values.operators import is_collective
 
 
 class _Place(NamedTuple):
     step: int
     is_received: bool
-    """A collective gets its values from a rank that had them first."""
     position: int
     time: int
     """Hosts' clocks differ, so it decides only where the program does not."""
@@ -29,10 +26,12 @@ def in_order(occurrences: list[Occurrence]) -> list[Occurrence]:
 
     def place(item: Occurrence) -> _Place:
         record = item.record
-        is_received = isinstance(record, Execution) and is_collective(record.op_type, record.op_name)
-        is_received &= item.source == "unknown"
         return _Place(
-            record.where.step or 0, is_received, positions.get(item, 0), clocks.order(record.at), _turn(item)
+            record.where.step or 0,
+            item.is_received,
+            positions.get(item, 0),
+            clocks.order(record.at),
+            _turn(item),
         )
 
     ordered = sorted(occurrences, key=lambda item: (item.reach, place(item)))

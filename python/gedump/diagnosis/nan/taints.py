@@ -73,7 +73,7 @@ def only_moves(value: Value) -> bool:
 
 
 def _is_unwritten(value: Value, read: list[Bad]) -> bool:
-    if value.node.kind is Kind.ALLOCATING:
+    if value.node.kind is Kind.ALLOCATING or value.tensor.is_unwritten:
         return True
     return only_moves(value) and bool(read) and all(bad.is_unwritten for bad in read)
 

@@ -13,7 +13,7 @@ from gedump.errors import FormatError
 from gedump.formats.arrays import npy
 from gedump.formats.arrays.raw import read_raw
 from gedump.formats.arrays.safetensors import is_safetensors, read_safetensors
-from gedump.formats.arrays.torch_file import read_torch_file
+from gedump.formats.arrays.torch_file import is_torch_file, read_torch_file
 from gedump.formats.cann.slices import whole_name
 from gedump.formats.folders import where_of
 from gedump.formats.names import MC2_PREFIX, Name, parse_name
@@ -45,12 +45,12 @@ class ArrayFile:
         self.arrays: dict[str, Tensor] = {}
         self.problem: str | None = None
         span, ending = file.span, os.path.splitext(file.name)[1].lower()
-        head = span.read(0, 16)
+        head = span.read(0, 300)
         stem = file.name.removesuffix(ending) if ending in (".npy", ".bin") else file.name
-        if ending in (".pt", ".pth"):
-            saved = read_torch_file(span, file.path, request.spool)
+        if ending in (".pt", ".pth") or is_torch_file(head):
+            saved, skipped = read_torch_file(span, file.path, request.spool)
             self.arrays = {name or file.name.removesuffix(ending): tensor for name, tensor in saved.items()}
-            self.problem = None if saved else "it holds no tensors"
+            self.problem = skipped or (None if saved else "it holds no tensors")
             return
         if head.startswith(ZIP_MAGIC) or ending == ".npz":
             self._add_members(request)
@@ -94,6 +94,7 @@ def _claims(file: File, head: Head, request: Request) -> Claim:
         return Claim.NO
     is_npz = head.data.startswith(ZIP_MAGIC) and b".npy" in head.data[30:300] and ".zip" not in name
     is_array = name.endswith(_ENDINGS) or head.data.startswith(npy.MAGIC) or is_safetensors(head.data)
+    is_array |= is_torch_file(head.data)
     is_raw = request.dtype is not None and (file.is_named or name.endswith((".bin", ".raw")))
     return Claim.GENERIC if is_array or is_npz or is_raw else Claim.NO
 

@@ -11,7 +11,7 @@ from gedump import _core
 from gedump.errors import FormatError
 from gedump.records.dtypes import BY_NUMPY_NAME, dtype_named
 from gedump.records.tensor import Layout, Tensor, check_shape
-from gedump.storage.archives import uncompressed_member
+from gedump.storage.archives import ZIP_MAGIC, uncompressed_member
 from gedump.storage.batch import call_core, checked
 from gedump.storage.file import Span
 from gedump.storage.spool import Spool
@@ -43,6 +43,7 @@ class _Saved(msgspec.Struct):
 
 class _Contents(msgspec.Struct):
     tensors: list[_Saved]
+    skipped: list[str]
 
 
 def dtype_of_torch(name: str) -> str:
@@ -68,21 +69,42 @@ def _members(span: Span) -> dict[str, Span]:
     return members
 
 
-def read_torch_file(span: Span, path: str, spool: Spool) -> dict[str, Tensor]:
-    """A lone tensor has the empty name."""
+def is_torch_file(head: bytes) -> bool:
+    return head.startswith(ZIP_MAGIC) and b"/data.pkl" in head[30:300]
+
+
+def read_torch_file(span: Span, path: str, spool: Spool) -> tuple[dict[str, Tensor], str | None]:
+    """Its tensors, and what was skipped. A lone tensor has the empty name."""
     members = _members(span)
+    contents = checked(call_core(_core.read_saved_tensors, [members["data.pkl"]], _Contents)[0])
+    skipped = dict.fromkeys(contents.skipped, "gedump does not read this kind of tensor")
     tensors = {}
-    for saved in checked(call_core(_core.read_saved_tensors, [members["data.pkl"]], _Contents)[0]).tensors:
-        check_shape(saved.shape)
-        dtype, storage = dtype_named(dtype_of_torch(saved.dtype)), members.get(f"data/{saved.storage}")
-        if dtype.bits < 8 or storage is None:
-            raise FormatError(f"a tensor of {saved.dtype} has no storage that can be read")
-        values = _in_order(saved, storage, dtype.bits // 8, spool)
-        layout = Layout("ND", saved.shape)
-        tensors[saved.name] = Tensor(
-            dtype=dtype.name, layout=layout, size=values.length(), path=path, span=values
-        )
-    return tensors
+    for saved in contents.tensors:
+        try:
+            tensors[saved.name] = _tensor(saved, members, path, spool)
+        except FormatError as error:
+            skipped[saved.name] = str(error)
+    if skipped:
+        name, reason = next(iter(skipped.items()))
+        if not tensors:
+            raise FormatError(reason)
+        others = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
+        return tensors, f"skipped {name}{others}: {reason}"
+    used = {f"data/{saved.storage}" for saved in contents.tensors}
+    if any(name.startswith("data/") and name not in used for name in members):
+        return tensors, "skipped tensors inside objects or deep nests; save a state_dict to have them read"
+    return tensors, None
+
+
+def _tensor(saved: _Saved, members: dict[str, Span], path: str, spool: Spool) -> Tensor:
+    check_shape(saved.shape)
+    dtype, storage = dtype_named(dtype_of_torch(saved.dtype)), members.get(f"data/{saved.storage}")
+    if dtype.bits < 8 or storage is None:
+        raise FormatError(f"a tensor of {saved.dtype} has no storage that can be read")
+    values = _in_order(saved, storage, dtype.bits // 8, spool)
+    return Tensor(
+        dtype=dtype.name, layout=Layout("ND", saved.shape), size=values.length(), path=path, span=values
+    )
 
 
 def _in_order(saved: _Saved, storage: Span, item_size: int, spool: Spool) -> Span:

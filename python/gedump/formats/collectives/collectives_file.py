@@ -14,7 +14,7 @@ from gedump.records.collectives import CallTrace, PythonStack
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
 
-_USUAL_NAME = re.compile(r"(hccl|nccl|comm_lib)_trace_rank_\d+(\.json)?")
+_USUAL_NAME = re.compile(r"(hccl|nccl|gloo|comm_lib)_trace_rank_\d+(\.json)?")
 _PICKLE = re.compile(rb"\x80[\x02-\x05].{0,20}version.{0,400}(pg_config|_version|nccl_comm_state)", re.DOTALL)
 _JSON = re.compile(rb'\W{0,3}\s*\{.*?"(collective_seq_id|pg_config)"\s*:', re.DOTALL)
 _Found = Sequence[CallTrace | PythonStack]

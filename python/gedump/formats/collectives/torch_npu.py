@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from typing import Literal
 
 import msgspec
 
@@ -52,7 +53,7 @@ def read_status(file: File, name: re.Match[str]) -> CallTrace:
             group=last.pg_id,
             number=last.seq,
             op=op,
-            state="started" if last.status == "start" else "finished",
+            state=_state(last.status, op),
             is_p2p=op in ("send", "recv"),
         )
         for last in last_calls
@@ -69,6 +70,13 @@ def read_status(file: File, name: re.Match[str]) -> CallTrace:
         total=len(calls),
         world_size=min(int(name["size"]), MAX_RANK),
     )
+
+
+def _state(status: str, op: str) -> Literal["queued", "started", "finished"]:
+    """A send or a receive has no start event, so the file shows "start" as soon as it is queued."""
+    if status != "start":
+        return "finished"
+    return "queued" if op in ("send", "recv") else "started"
 
 
 def read_stack(file: File) -> list[PythonStack]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +16,9 @@ from gedump.storage.batch import ReadError
 from gedump.storage.file import File
 
 MAX_SIZE = 1 << 30
+_PIECE = 1 << 18
+_MAX_ENTRY = 64 << 20
+_DECODER = json.JSONDecoder()
 _DATA = re.compile(r'"data"\s*:\s*\{')
 _KEY = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _END = re.compile(r'\s*\}(?P<unrecorded>\s*,\s*"has_unrecorded_code"\s*:\s*true)?')
@@ -26,7 +31,7 @@ _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkp
 _FRAME = re.compile(r"File (.+), line (\d+), in ([^,]+),")
 
 
-@dataclass
+@dataclass(slots=True)
 class EntryName:
     type: str
     direction: str
@@ -48,19 +53,42 @@ def parse_entry_name(name: str) -> EntryName:
     )
 
 
-def read_entries(file: File) -> tuple[dict[str, Any], ReadError | None]:
-    """The whole entries, and why there may have been more."""
-    text = file.text(MAX_SIZE)
-    if not (start := _DATA.search(text)):
-        raise FormatError("it ends before its entries begin")
-    entries, at, decoder = {}, start.end(), json.JSONDecoder()
+class Entries:
+    """The whole entries of a file, read in pieces. Then `failure` says why there may have been more."""
+
+    def __init__(self, file: File) -> None:
+        self._span = file.span
+        self.failure: ReadError | None = None
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        if self._span.length() > MAX_SIZE:
+            raise FormatError(f"the file is larger than the limit of {MAX_SIZE >> 20} MiB")
+        with io.TextIOWrapper(self._span.open(), "utf-8-sig", "replace", newline="") as stream:
+            text, count = stream.read(_PIECE), 0
+            if not (start := _DATA.search(text)):
+                raise FormatError("it ends before its entries begin, or is not saved as UTF-8")
+            at = start.end()
+            while True:
+                while entry := _entry_at(text, at):
+                    key, value, at = entry
+                    count += 1
+                    yield key, value
+                if len(text) - at > _MAX_ENTRY or not (more := stream.read(max(_PIECE, len(text) - at))):
+                    break
+                text, at = text[at:] + more, 0
+        if not (end := _END.match(text, at)):
+            message = f"cut short, as a killed job leaves it; its {count:,} whole entries were read"
+            self.failure = ReadError("corrupt", message)
+        elif end["unrecorded"]:
+            self.failure = ReadError("unrecorded", _UNRECORDED)
+
+
+def _entry_at(text: str, at: int) -> tuple[str, Any, int] | None:
+    """With the position after it."""
     with suppress(ValueError, RecursionError):
-        while key := _KEY.match(text, at):
-            entries[json.loads(key[1])], at = decoder.raw_decode(text, key.end())
-    if not (end := _END.match(text, at)):
-        message = f"cut short, as a killed job leaves it; its {len(entries):,} whole entries were read"
-        return entries, ReadError("corrupt", message)
-    return entries, ReadError("unrecorded", _UNRECORDED) if end["unrecorded"] else None
+        if key := _KEY.match(text, at):
+            return json.loads(key[1]), *_DECODER.raw_decode(text, key.end())
+    return None
 
 
 def read_table(file: File | None) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,10 +17,10 @@ from gedump.formats.arrays.array_file import ArrayFile
 from gedump.formats.arrays.npy import read_npy
 from gedump.formats.arrays.torch_file import read_torch_file
 from gedump.formats.msprobe.entries import (
+    Entries,
     EntryName,
     parents_in,
     parse_entry_name,
-    read_entries,
     read_table,
     sites_in,
 )
@@ -38,6 +39,7 @@ _FOLDERS = re.compile(
     r"(?P<root>.*?)(?:/step(?P<step>\d{1,18}))?(?:/(?:rank(?P<rank>\d{1,6})?|(?:proc|pid)\d+))?", re.DOTALL
 )
 _FIRST_SEED_OF_ATTENTION = 4
+_TABLES = ("construct.json", "stack.json")
 
 
 def _where(file: File) -> Where:
@@ -79,61 +81,84 @@ def _is_meaningless(tensor: Tensor, name: EntryName, inputs: set[int]) -> bool:
     return is_seed or (name.type.startswith("Triton.") and tensor.address in inputs)
 
 
-class ModuleDump(ArrayFile):
-    """One process's step. `arrays` has the tensors of all entries, most of them as statistics alone."""
+def _is_known(tensor: Tensor) -> bool:
+    return bool(tensor.stats) or tensor.state == "intact"
+
+
+def _is_unchecked(tensor: Tensor) -> bool:
+    """A result whose values could hide a NaN."""
+    dtype = dtype_named(tensor.dtype)
+    return tensor.role == "output" and dtype.is_float and not _is_known(tensor)
+
+
+class _StepReader:
+    """Reads one process's step, an entry at a time, since a step may have millions."""
 
     def __init__(self, file: File, request: Request) -> None:
-        self.path, self.file, self._request = file.path, file, request
-        entries, self.failure = read_entries(file)
-        self.problem = self.failure.message if self.failure else None
-        self._parents = parents_in(read_table(request.beside(file, "construct.json")))
-        self._sites = sites_in(read_table(request.beside(file, "stack.json")))
-        self._links = Links()
-        self._names = {key: parse_entry_name(key) for key in entries}
+        self._file, self._request = file, request
+        self._entries, self._links = Entries(file), Links()
+        self._unread_values: ReadError | None = None
+
+    @property
+    def failure(self) -> ReadError | None:
+        """Known once all entries were read."""
+        return self._entries.failure or self._unread_values
+
+    def entries(self) -> Iterator[tuple[str, EntryName, list[Tensor]]]:
         # A parameter's gradient may be listed before the backward entry that made it.
-        order = sorted(entries, key=lambda key: self._names[key].direction == "parameters_grad")
-        try:
-            self._tensors = {key: self._tensors_of(entries[key], self._names[key]) for key in order}
-        except (TypeError, ValueError, OverflowError, AttributeError):
-            raise FormatError("an entry does not have the form that msprobe writes") from None
-        self.arrays = {
-            f"{key}.{item.role}.{item.index}": item for key in order for item in self._tensors[key]
-        }
+        gradients = []
+        for key, entry in self._entries:
+            name = parse_entry_name(key)
+            if name.direction == "parameters_grad":
+                gradients.append((key, name, entry))
+            else:
+                yield key, name, self._tensors_of(entry, name)
+        for key, name, entry in gradients:
+            yield key, name, self._tensors_of(entry, name)
 
     def _tensors_of(self, entry: Any, name: EntryName) -> list[Tensor]:
         tensors, counts, inputs = [], {"input": 0, "output": 0}, set()
-        for role, parameter, described in _described(entry or {}, name):
-            tensor = tensor_of(described, role, counts[role], self._links)
-            tensor.parameter, tensor.path = parameter or str(described.get("parameter", "")), self.path
-            counts[role] += 1
-            inputs.add(tensor.address if role == "input" else 0)
-            if tensor.size and not _is_meaningless(tensor, name, inputs):
-                tensors.append(self._with_values(tensor, str(described.get("data_name") or "")))
+        try:
+            for role, parameter, described in _described(entry or {}, name):
+                tensor = tensor_of(described, role, counts[role], self._links)
+                tensor.parameter = parameter or str(described.get("parameter", ""))
+                counts[role] += 1
+                inputs.add(tensor.address if role == "input" else 0)
+                if tensor.size and not _is_meaningless(tensor, name, inputs):
+                    tensors.append(self._with_values(tensor, str(described.get("data_name") or "")))
+        except (TypeError, ValueError, OverflowError, AttributeError):
+            raise FormatError("an entry does not have the form that msprobe writes") from None
         return tensors
 
     def _with_values(self, tensor: Tensor, name: str) -> Tensor:
         is_plain = name and os.path.basename(name.replace("\\", "/")) == name and "\0" not in name
-        if not is_plain or not (file := self._request.beside(self.file, f"dump_tensor_data/{name}")):
+        if not is_plain or not (file := self._request.beside(self._file, f"dump_tensor_data/{name}")):
             return tensor
         try:
             if name.endswith(".npy"):
                 saved = replace(read_npy(file.span), span=file.span)
             else:
-                (saved,) = read_torch_file(file.span, file.path, self._request.spool).values()
+                (saved,) = read_torch_file(file.span, file.path, self._request.spool)[0].values()
         except (OSError, ValueError, FormatError) as error:
-            self.problem = self.problem or f"{name}: {cause(error) if isinstance(error, OSError) else error}"
+            message = f"{name}: {cause(error) if isinstance(error, OSError) else error}"
+            self._unread_values = self._unread_values or ReadError("corrupt", message)
             return tensor
-        kept = {field: getattr(tensor, field) for field in ("role", "index", "address", "parameter", "stats")}
-        saved = replace(saved, path=file.path, **kept)
-        if self._request.statistics and not saved.is_clean and saved.state == "intact":
-            scan_tensors([saved])
-        return saved
+        stored = ("dtype", "layout", "size", "offset", "state", "span", "is_fortran", "is_big_endian")
+        tensor = replace(tensor, path=file.path, is_mask=False, checksum="", has_counts=True)
+        tensor = replace(tensor, **{field: getattr(saved, field) for field in stored})
+        if self._request.statistics and not tensor.is_clean and tensor.state == "intact":
+            scan_tensors([tensor])
+        return tensor
 
     def executions(self) -> Iterator[Execution]:
-        where = _where(self.file)
+        where = _where(self._file)
+        parents = parents_in(read_table(self._request.beside(self._file, "construct.json")))
+        sites = sites_in(read_table(self._request.beside(self._file, "stack.json")))
         ended: list[tuple[int, EntryName]] = []
-        for position, (key, tensors) in enumerate(self._tensors.items()):
-            name, execution = self._names[key], self._execution(key, tensors, where)
+        for position, (key, name, tensors) in enumerate(self.entries()):
+            module = name.path if name.path is not None else parse_entry_name(parents.get(key, "")).path
+            execution = self._execution(key, name, tensors, where, module or "")
+            execution.site = sites.get(key) or sites.get(key.replace("backward", "forward"), "")
             if name.path is not None and name.direction != "parameters_grad":
                 # A module follows everything in it, back to the last module that is not its own.
                 while ended and ended[-1][1].direction == name.direction and _is_inside(ended[-1][1], name):
@@ -142,33 +167,42 @@ class ModuleDump(ArrayFile):
                 ended.append((position, name))
             yield execution
 
-    def _execution(self, key: str, tensors: list[Tensor], where: Where) -> Execution:
-        name = self._names[key]
-        is_known = any(item.stats or item.state == "intact" for item in tensors)
-        is_allocation = kind_of(name.type) is Kind.ALLOCATING and self._request.operators_only
-        # Beside tensors with statistics, one without is a weight in a private layout.
-        tensors = [
-            item
-            for item in tensors
-            if (item.stats or item.state == "intact" or not is_known) and not is_allocation
-        ]
-        module = name.path if name.path is not None else parse_entry_name(self._parents.get(key, "")).path
+    def _execution(
+        self, key: str, name: EntryName, tensors: list[Tensor], where: Where, module: str
+    ) -> Execution:
+        if kind_of(name.type) is Kind.ALLOCATING and self._request.operators_only:
+            tensors = []
+        if any(map(_is_known, tensors)):
+            # Beside tensors with statistics, an input without is a weight in a private layout.
+            tensors = [item for item in tensors if _is_known(item) or _is_unchecked(item) or item.is_received]
         return Execution(
-            self.file,
+            self._file,
             where,
             Moment(),
             op_name=key,
-            op_type=_op_type(name),
+            op_type=sys.intern(_op_type(name)),
             packed=msgspec.msgpack.encode(tensors),
-            is_checked=is_known
-            or not any(dtype_named(item.dtype).is_float and item.role == "output" for item in tensors),
+            is_checked=kind_of(name.type) is Kind.ALLOCATING or not any(map(_is_unchecked, tensors)),
             is_clean=all(item.is_clean for item in tensors if item.stats),
             source="module dump",
-            module=module or "",
-            site=self._sites.get(key) or self._sites.get(key.replace("backward", "forward"), ""),
+            module=sys.intern(module),
             # A module's class may differ by device.
-            alias=f"{module or ''}/{'' if name.path is not None else name.type}/{name.direction}",
+            alias=sys.intern(f"{module}/{'' if name.path is not None else name.type}/{name.direction}"),
         )
+
+
+class ModuleDump(ArrayFile):
+    """One process's step. `arrays` has the tensors of all entries, most of them as statistics alone."""
+
+    def __init__(self, file: File, request: Request) -> None:
+        self.path, self.file = file.path, file
+        reader = _StepReader(file, request)
+        self.arrays = {
+            f"{key}.{item.role}.{item.index}": replace(item, path=item.path or file.path)
+            for key, _, tensors in reader.entries()
+            for item in tensors
+        }
+        self.problem = reader.failure.message if reader.failure else None
 
 
 def _is_inside(inner: EntryName, outer: EntryName) -> bool:
@@ -180,6 +214,8 @@ def _is_inside(inner: EntryName, outer: EntryName) -> bool:
 def _claims(file: File, head: Head, request: Request) -> Claim:
     if _HEAD.match(head.data):
         return Claim.CONTENT
+    if file.name in _TABLES and not file.is_named and request.beside(file, "dump.json"):
+        return Claim.COMPANION
     # A job that is killed as it rewrites the file can leave it empty.
     return Claim.ALTERED_NAME if file.name == "dump.json" and _where(file).step is not None else Claim.NO
 
@@ -195,12 +231,15 @@ def _open(files: Sequence[File], request: Request) -> list[ModuleDump | ReadErro
 
 
 def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
-    for file in files:
-        (dump,) = _open([file], request)
-        if not isinstance(dump, ReadError):
-            yield from dump.executions()
-        if problem := dump if isinstance(dump, ReadError) else dump.failure or dump.problem:
-            yield replace(unread(file, problem, "operators"), where=_where(file))
+    for file in (file for file in files if file.name not in _TABLES):
+        reader = _StepReader(file, request)
+        try:
+            yield from reader.executions()
+            failure = reader.failure
+        except (OSError, FormatError) as error:
+            failure = ReadError.of(error)
+        if failure:
+            yield replace(unread(file, failure, "operators"), where=_where(file))
 
 
 READER = Reader(

@@ -12,6 +12,7 @@ from gedump.records.tensor import FLOAT16_MAX, Layout, Role, Stats, Tensor, chec
 
 COUNTS = ("nan", "pos_inf", "neg_inf", "at_highest", "at_lowest")
 """The keys that `gedump.watch` adds to msprobe's, which also tell tensors apart."""
+_WORDS = ("nan", "inf", "infinity")
 
 
 def described_tensors(value: Any) -> Iterator[dict[str, Any]]:
@@ -30,13 +31,17 @@ def described_tensors(value: Any) -> Iterator[dict[str, Any]]:
 
 
 def _number(described: dict[str, Any], key: str) -> float:
-    value = described.get(key)
-    return float(value) if isinstance(value, int | float) else math.nan
+    return float(described[key]) if _is_number(described.get(key)) else math.nan
+
+
+def _is_number(value: object) -> bool:
+    """Tools that write strict JSON turn NaN and Inf into words."""
+    return isinstance(value, int | float) or (isinstance(value, str) and value.lower().lstrip("+-") in _WORDS)
 
 
 def _stats(described: dict[str, Any], dtype: str, count: int) -> Stats | None:
     """Mean and Norm are kept in the tensor's dtype and may overflow, so only Max and Min show bad values."""
-    if not count or not isinstance(described.get("Max"), int | float):
+    if not count or not _is_number(described.get("Max")) or not _is_number(described.get("Min")):
         return None
     high, low, mean, norm = (_number(described, key) for key in ("Max", "Min", "Mean", "Norm"))
     is_half = dtype == "FLOAT16"
@@ -64,15 +69,30 @@ class Links:
     """
 
     def __init__(self) -> None:
-        self._numbers: dict[tuple[str, str], int] = {}
-        self._latest: dict[str, int] = {}
+        # The keys are hashes, since the texts would take more memory than the file.
+        self._numbers: dict[int, int] = {}
+        self._latest: dict[int, int] = {}
 
     def number(self, statistics: str, address: object, role: Role) -> int:
-        key = statistics, str(address)
-        if role == "input" and key not in self._numbers and statistics in self._latest:
-            return self._latest[statistics]  # A copy that no entry made.
-        self._latest[statistics] = self._numbers.setdefault(key, len(self._numbers) + 1)
-        return self._latest[statistics]
+        figures, key = hash(statistics), hash(f"{statistics}{address}")
+        if role == "input" and key not in self._numbers and figures in self._latest:
+            return self._latest[figures]  # A copy that no entry made.
+        number = self._numbers.setdefault(key, len(self._numbers) + 1)
+        if address is not None:
+            self._latest[figures] = number
+        return number
+
+
+def _is_received(described: dict[str, Any], stats: Stats | None, dtype: str) -> bool:
+    """A gathered weight has its bad values from other ranks if this rank's shard has none."""
+    if not stats or not isinstance(shard := described.get("shard"), dict):
+        return bool(described.get("is_pending"))
+    own = _stats(shard, dtype, stats.count)
+    return bool(stats.non_finite) and not (own and own.non_finite)
+
+
+def _is_partial(described: dict[str, Any]) -> bool:
+    return "placements" in described and "Partial" in str(described["placements"])
 
 
 def tensor_of(described: dict[str, Any], role: Role, index: int, links: Links) -> Tensor:
@@ -93,4 +113,8 @@ def tensor_of(described: dict[str, Any], role: Role, index: int, links: Links) -
         is_mask=bool(stats and stats.neg_inf + stats.at_lowest and stats.max == 0),
         checksum=str(described.get("md5", "")),
         has_counts="nan" in described,
+        needs_gradient=described.get("requires_grad") is True,
+        is_received=_is_received(described, stats, dtype),
+        is_partial=_is_partial(described),
+        is_unwritten=bool(described.get("is_unwritten")),
     )

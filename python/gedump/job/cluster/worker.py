@@ -75,7 +75,8 @@ def read_share(share: tuple[Batch, Request]) -> BatchResult:
     batch, request = share
     spool = Spool()
     try:
-        return read_batch(batch, replace(request, spool=spool))
+        result = read_batch(batch, replace(request, spool=spool))
+        return result._replace(records=list(result.records))
     finally:
         spool.close()
 

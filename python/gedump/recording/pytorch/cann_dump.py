@@ -14,7 +14,29 @@ from gedump.errors import ConfigError, GedumpError
 from gedump.recording.config.dump_config import DumpConfig, read_document
 from gedump.recording.config.review import why_no_eager_dump
 from gedump.recording.config.rules import local_path
+from gedump.recording.pytorch.guard import warn
 from gedump.storage.writing import AnyPath, naming
+
+_SCENE_OF_TORCH_NPU = {"dump": {"dump_scene": "lite_exception"}}
+_WITH_RESTORED_SCENE: list[Any] = []
+"""Holds `torch_npu.npu` while that scene is on, since CANN refuses a second `init_dump`."""
+
+
+def _restore_exception_dumps(npu: Any, scratch: str) -> None:
+    """`finalize_dump` ends every dump that a config has begun, and so also the one of torch_npu's own."""
+    if os.environ.get("ASCEND_DUMP_SCENE"):
+        return  # That scene comes from no config, and is still on.
+    try:
+        with open(path := os.path.join(scratch, "scene.json"), "w", encoding="utf-8") as file:
+            json.dump(_SCENE_OF_TORCH_NPU, file)
+        with ExitStack() as undo:
+            npu.init_dump()
+            undo.callback(npu.finalize_dump)
+            npu.set_dump(path)
+            undo.pop_all()
+        _WITH_RESTORED_SCENE.append(npu)
+    except Exception as error:  # The job must go on.
+        warn(f"exception dumps are now off in this process: {error}")
 
 
 def _checked(document: Any) -> str:
@@ -50,7 +72,10 @@ def cann_dump(config: AnyPath | Mapping[str, Any]) -> Iterator[str]:
             json.dump(document, file)
         # Launches are queued, so without waiting the switch would apply to the wrong operators.
         npu.synchronize()
+        if _WITH_RESTORED_SCENE:
+            _WITH_RESTORED_SCENE.pop().finalize_dump()
         npu.init_dump()
+        stack.callback(_restore_exception_dumps, npu, os.path.dirname(path))
         stack.callback(npu.finalize_dump)
         npu.set_dump(path)
         npu.synchronize()

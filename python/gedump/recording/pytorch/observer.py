@@ -1,28 +1,34 @@
-"""Turns the values that pass through a model into entries."""
+"""Turns the values that pass through a model into the parts of entries."""
 
 from __future__ import annotations
 
-import warnings
-import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from msgspec import UNSET
 
-from gedump.recording.pytorch.journal import Journal
-from gedump.recording.pytorch.reducing import (
+from gedump.recording.pytorch.described import (
     Described,
-    add_statistics,
+    Place,
+    add_counts,
+    add_figures,
     describe,
-    reduce_on_device,
-    reduce_on_host,
-    version_of,
+    names_of,
+    number,
 )
+from gedump.recording.pytorch.device import DeviceReader, can_read
+from gedump.recording.pytorch.host import stats_on_host
 from gedump.recording.pytorch.saving import Saver
+from gedump.recording.pytorch.weights import Weight, Weights
+from gedump.records.dtypes import dtype_named
+from gedump.records.tensor import Stats, Tensor
 
 _MAX_DEPTH = 4
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-REDUCES_ON_HOST = {"cpu"}
+_DISPATCHED_IN_PYTHON = torch._C.DispatchKey.Python
+Owner = tuple[torch.nn.Module, str]
+"""A module, and its name for a weight."""
 
 
 def is_cache(name: object) -> bool:
@@ -38,88 +44,123 @@ def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
     return [tensor for item in value for tensor in tensors_in(item, depth + 1)] if is_sequence else []
 
 
+def is_distributed(tensor: object) -> bool:
+    """Whether it is a DTensor, without the slow import of that class."""
+    return type(tensor) not in _PLAIN and hasattr(tensor, "_local_tensor")
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    """Not those of `vmap` and `grad`, of the meta device, or whose storage was freed."""
+    if not torch._C._has_storage(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return False
+    return not tensor.is_nested and not tensor.is_meta and tensor.untyped_storage().nbytes() > 0
+
+
+def _placement(placement: Any) -> dict[str, Any]:
+    if placement.is_partial():
+        return {"Partial": {"reduce_op": str(placement.reduce_op)}}
+    return {"Shard": {"dim": placement.dim}} if hasattr(placement, "dim") else {"Replicate": {}}
+
+
 class Observer:
-    def __init__(self, journal: Journal, *, saves_tensors: bool) -> None:
-        self.journal, self._saver = journal, Saver() if saves_tensors else None
-        self.is_busy = False
-        """While it is, operators are our own."""
-        self._parameters: dict[int, tuple[weakref.ref[torch.Tensor], str]] = {}
-        """By address, each with its name."""
-        self.weights: dict[tuple[object, ...], tuple[int, Described]] = {}
-        """What was read of each, and at which version."""
-        self._unreadable: set[torch.dtype] = set()
+    def __init__(self, saver: Saver | None, on_bad: Callable[[Place, Tensor], None]) -> None:
+        self.weights, self.device = Weights(), DeviceReader()
+        self._saver, self._on_bad = saver, on_bad
 
-    def note_weights(self, module: torch.nn.Module) -> None:
-        for name, item in module._parameters.items():
-            if type(item) is torch.nn.Parameter:
-                self._parameters[item.data_ptr()] = weakref.ref(item), name
-
-    def values(self, value: Any, name: str, depth: int = 0) -> Any:
-        """`value` with each tensor described. `name` is for its file."""
+    def values(self, value: Any, entry: str, label: str, depth: int = 0) -> Any:
+        """`value` with each tensor described."""
+        if value is None:
+            return None
         if isinstance(value, torch.Tensor):
-            return self.tensor(value, name)
-        if isinstance(value, int | float):
-            return {"type": type(value).__name__, "value": value}
-        if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
-            return [self.values(item, f"{name}.{at}", depth + 1) for at, item in enumerate(value)]
+            return self.tensor(value, entry, label)
+        if isinstance(value, (list, tuple)) and depth < _MAX_DEPTH:
+            return [self.values(item, entry, f"{label}.{at}", depth + 1) for at, item in enumerate(value)]
         if isinstance(value, dict) and depth < _MAX_DEPTH:
             return {
-                str(key): self.values(item, f"{name}.{key}", depth + 1)
+                ascii(key).strip("'"): self.values(item, entry, f"{label}.{key}", depth + 1)
                 for key, item in value.items()
                 if not is_cache(key)
             }
+        if isinstance(value, float):
+            return {"type": "float", "value": number(float(value))}
+        if isinstance(value, int):
+            return {"type": type(value).__name__, "value": value if isinstance(value, bool) else int(value)}
         return None
 
-    def tensor(self, tensor: torch.Tensor, name: str) -> Described | None:
-        self.is_busy = True
-        try:
-            return self._read_unless_known(getattr(tensor, "_local_tensor", tensor), name)
-        except Exception as error:  # Whatever a backend raises, the job must go on.
-            if tensor.dtype not in self._unreadable:
-                self._unreadable.add(tensor.dtype)
-                warnings.warn(f"gedump: skipped a tensor of {tensor.dtype} in {name}: {error}", stacklevel=1)
+    def tensor(
+        self, tensor: torch.Tensor, entry: str, label: str, owner: Owner | None = None
+    ) -> Described | None:
+        """`None` if it has no values. If it has some that cannot be read, its figures are null."""
+        if type(tensor) not in _PLAIN:
+            with torch._C.DisableTorchFunctionSubclass():
+                return self._of_subclass(tensor, entry, label, owner)
+        return self._of_storage(tensor, entry, label, owner)
+
+    def _of_subclass(self, tensor: Any, entry: str, label: str, owner: Owner | None) -> Described | None:
+        if is_distributed(tensor):
+            if described := self.tensor(tensor._local_tensor, entry, label, owner):
+                described.placements = list(map(_placement, tensor.placements))
+                described.requires_grad = tensor.requires_grad
+            return described
+        if hasattr(tensor, "trigger_wait"):
+            # Only the job may wait for a collective. Whatever reads the result next shows its values.
+            if tensor.completed:
+                return self.tensor(tensor.elem, entry, label, owner)
+            described = describe(tensor)
+            described.is_pending = True
+            return None if label.startswith("output") else described
+        if not torch._C._dispatch_keys(tensor).has(_DISPATCHED_IN_PYTHON):
+            return self._of_storage(tensor, entry, label, owner)
+        return None if tensor.is_nested or hasattr(tensor, "fake_mode") else describe(tensor)
+
+    def _of_storage(
+        self, tensor: torch.Tensor, entry: str, label: str, owner: Owner | None
+    ) -> Described | None:
+        if not _has_values(tensor):
             return None
-        finally:
-            self.is_busy = False
-
-    def _read_unless_known(self, tensor: torch.Tensor, name: str) -> Described:
-        if tensor.is_nested:
-            raise ValueError("it is a nested tensor")
-        if (
-            type(tensor) not in _PLAIN
-            or tensor.is_meta
-            or tensor.layout != torch.strided
-            or not tensor.numel()
-        ):
+        if not tensor.numel():
             return describe(tensor)
-        reference, parameter_name = self._parameters.get(address := tensor.data_ptr(), (None, ""))
-        parameter = reference() if reference else None
-        # A sharded model frees its weights, and their memory is then used for others.
-        if parameter is None or parameter.data_ptr() != address:
-            return self._read(tensor, name)
-        key = (id(parameter), address, tensor.shape, tensor.stride(), tensor.dtype)
-        version = version_of(tensor)
-        if self.weights.get(key, (None,))[0] != version:
-            self.weights[key] = version, self._read(tensor, name)
-            self.weights[key][1]["parameter"] = parameter_name
-            return self.weights[key][1]
-        known = self.weights[key][1]
-        # Its file is in the folder of the step that read it.
-        return (
-            {field: value for field, value in known.items() if field != "data_name"}
-            if "data_name" in known
-            else known
-        )
+        weight = self.weights.named(*owner, tensor) if owner else self.weights.at(tensor.data_ptr())
+        return self._of_weight(weight, tensor, entry, label) if weight else self._read(tensor, entry, label)
 
-    def _read(self, tensor: torch.Tensor, name: str) -> Described:
-        described, stats = describe(tensor), None
-        described["address"] = tensor.data_ptr()
-        if tensor.device.type in REDUCES_ON_HOST:
-            stats = reduce_on_host(tensor)
-            self.journal.has_non_finite |= stats.non_finite > 0
-            add_statistics(described, stats)
-        else:
-            self.journal.on_device.append((described, tensor.numel(), reduce_on_device(tensor)))
-        if self._saver:
-            described["data_name"] = self._saver.save(tensor, stats, self.journal.folder, name)
+    def _of_weight(self, weight: Weight, tensor: torch.Tensor, entry: str, label: str) -> Described:
+        view = tensor.shape, tensor.stride(), tensor.dtype
+        if (described := weight.views.get(view)) is None:
+            described = weight.views[view] = self._read(tensor, entry, label)
+            described.parameter = weight.name
         return described
+
+    def _read(self, tensor: torch.Tensor, entry: str, label: str) -> Described:
+        described, stats = describe(tensor), None
+        is_known_type = dtype_named(names_of(tensor.dtype)[1]).bits >= 8
+        if not is_known_type or not (tensor.is_cpu or can_read(tensor)):
+            return described
+        described.address = tensor.data_ptr()
+        if tensor.is_cpu:
+            stats = stats_on_host(tensor)
+            add_counts(described, stats)
+            self._add(described, stats, tensor.dtype, entry, label)
+        else:
+            self.device.add(tensor, described, Place(entry, label))
+        if self._saver:
+            described.data_name = self._saver.save(tensor, stats, f"{entry}.{label}")
+        return described
+
+    def _add(self, described: Described, stats: Stats, dtype: torch.dtype, entry: str, label: str) -> None:
+        is_float = dtype.is_floating_point or dtype.is_complex
+        add_figures(described, stats, is_float=is_float)
+        if is_float and (stats.non_finite or stats.at_highest or stats.at_lowest):
+            self._on_bad(Place(entry, label), Tensor(dtype=names_of(dtype)[1], stats=stats))
+
+    def fetch(self) -> None:
+        """Waits for the device, and completes the descriptions of its tensors."""
+        for reading, stats in self.device.fetch():
+            self._add(reading.described, stats, reading.dtype, *reading.place)
+
+    def end_step(self) -> None:
+        self.weights.end_step()
+        if self._saver:
+            self._saver.end_step()
+            # A weight's file is in the folder of the step that read it.
+            for described in self.weights.descriptions():
+                described.data_name = UNSET

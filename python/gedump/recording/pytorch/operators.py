@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gedump.recording.pytorch.observer import Observer, is_cache
+from gedump.recording.pytorch.described import Described
+from gedump.recording.pytorch.observer import is_cache
+from gedump.recording.pytorch.recorder import Recorder
 from gedump.values.operators import Kind, kind_of
 
-
-class Recorder(Protocol):
-    observer: Observer
-
-    def wants_operators(self) -> bool: ...
-    def count(self, name: str) -> int: ...
-    def innermost(self) -> str | None: ...
-    def forget_weight(self, tensor: object) -> None: ...
-    def add(self, name: str, entry: dict[str, Any], parent: str | None) -> None: ...
+_MAX_UNWRITTEN = 256
 
 
 class _Plan(NamedTuple):
@@ -27,15 +22,24 @@ class _Plan(NamedTuple):
     caches: frozenset[int]
     written: tuple[int, ...]
     is_collective: bool
+    allocates: bool
+
+
+class _Begun(NamedTuple):
+    plan: _Plan
+    name: str
+    entry: dict[str, Any]
 
 
 @cache
 def _plan(op: Any) -> _Plan | None:
-    """`None` for an operator that computes nothing."""
+    """`None` for an operator that computes nothing, or that only runs other operators."""
+    if not isinstance(op, torch._ops.OpOverload):
+        return None
     namespace, _, name = op._schema.name.partition("::")
     # Under inference_mode a cast arrives as `to`, which counts as a view since it may return its input.
     is_view = (op.is_view and name != "to") or name in ("_unsafe_view", "resize_", "set_")
-    if is_view or namespace in ("profiler", "prim") or kind_of(name) in (Kind.ALLOCATING, Kind.BLIND):
+    if is_view or namespace in ("profiler", "prim") or kind_of(name) is Kind.BLIND:
         return None
     arguments = list(enumerate(op._schema.arguments))
     caches = frozenset(at for at, item in arguments if is_cache(item.name))
@@ -45,13 +49,19 @@ def _plan(op: Any) -> _Plan | None:
     prefix = (
         "Distributed" if "c10d" in namespace else {"aten": "Aten", "npu": "NPU"}.get(namespace, namespace)
     )
-    return _Plan(f"{prefix}.{name}", caches, written, prefix == "Distributed")
+    return _Plan(
+        f"{prefix}.{name}", caches, written, prefix == "Distributed", kind_of(name) is Kind.ALLOCATING
+    )
 
 
 class OperatorMode(TorchDispatchMode):
-    def __init__(self, watch: Recorder) -> None:
+    supports_higher_order_operators = True
+
+    def __init__(self, recorder: Callable[[], Recorder]) -> None:
         super().__init__()
-        self.watch = watch
+        self._recorder = recorder
+        self._unwritten: dict[int, None] = {}
+        """The addresses of the latest allocations that no operator has written to."""
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -59,24 +69,51 @@ class OperatorMode(TorchDispatchMode):
         return True
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        watch, observer, kwargs = self.watch, self.watch.observer, kwargs or {}
-        plan = None if observer.is_busy else _plan(op)
-        if plan is None or not watch.wants_operators():
-            return op(*args, **kwargs)
-        in_backward = torch._C._current_autograd_node()
-        name = f"{plan.name}.{watch.count(plan.name)}.{'backward' if in_backward else 'forward'}"
-        given = [None if at in plan.caches else item for at, item in enumerate(args)]
-        entry = {"input" if in_backward else "input_args": observer.values(given, f"{name}.input")}
-        result = op(*args, **kwargs)
+        recorder = self._recorder()
+        begun = recorder.guard.run(self._begin, recorder, op, args)
+        result = op(*args, **kwargs) if kwargs else op(*args)
+        if begun:
+            recorder.guard.run(self._end, recorder, begun, args, result)
+        return result
+
+    def _begin(self, recorder: Recorder, op: Any, args: Any) -> _Begun | None:
+        if (plan := _plan(op)) is None or not recorder.wants_operators():
+            return None
+        if plan.allocates:
+            return _Begun(plan, "", {})
+        node = torch._C._current_autograd_node()
+        name = f"{plan.name}.{recorder.journal.count(plan.name)}.{'backward' if node else 'forward'}"
+        given = [None if at in plan.caches else item for at, item in enumerate(args)] if plan.caches else args
+        inputs = recorder.observer.values(given, name, "input")
+        # PyTorch's own operators are trusted to read only what they are meant to read.
+        for at in plan.written if not plan.name.startswith("Aten.") else ():
+            if (
+                at < len(inputs)
+                and isinstance(inputs[at], Described)
+                and inputs[at].address in self._unwritten
+            ):
+                inputs[at].is_unwritten = True
+        return _Begun(plan, name, {"input": inputs, "node": node.name()} if node else {"input_args": inputs})
+
+    def _end(self, recorder: Recorder, begun: _Begun, args: Any, result: Any) -> None:
+        plan, name, entry = begun
+        if plan.allocates:
+            self._note_allocation(result)
+            return
         # A collective's result is valid only after the job has waited for it. Its next reader shows it.
         if not plan.is_collective:
-            outputs = [args[at] for at in plan.written if at < len(args)] if result is None else result
-            for at in plan.written:
-                watch.forget_weight(args[at] if at < len(args) else None)
-            entry["output"] = observer.values(
-                outputs if isinstance(outputs, tuple | list) else [outputs], f"{name}.output"
-            )
-        if in_backward:
-            entry["node"] = in_backward.name()
-        watch.add(name, entry, watch.innermost())
-        return result
+            written = [args[at] for at in plan.written if at < len(args)]
+            if any(isinstance(item, torch.nn.Parameter) for item in written):
+                recorder.observer.weights.forget()
+            outputs = written if result is None else result
+            outputs = outputs if isinstance(outputs, (tuple, list)) else [outputs]
+            entry["output"] = recorder.observer.values(outputs, name, "output")
+            for described in (item for item in entry["output"] if isinstance(item, Described)):
+                self._unwritten.pop(described.address, None)
+        recorder.journal.add(name, entry, recorder.innermost())
+
+    def _note_allocation(self, result: Any) -> None:
+        if type(result) is torch.Tensor and torch._C._has_storage(result):
+            self._unwritten[result.data_ptr()] = None
+            if len(self._unwritten) > _MAX_UNWRITTEN:
+                del self._unwritten[next(iter(self._unwritten))]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from gedump.errors import ArgumentError
-from gedump.storage.writing import AnyPath, naming
+from gedump.errors import ArgumentError, GedumpError
+from gedump.recording.config.steps import parse_steps
+from gedump.recording.pytorch.options import Options
+from gedump.storage.writing import AnyPath
 
 if TYPE_CHECKING:
     from gedump.recording.pytorch.watcher import Watch
+
+_OLDEST_TORCH = [2, 5]
 
 
 def watch(
@@ -26,21 +31,26 @@ def watch(
     """A context manager that records the statistics of a PyTorch model's modules, forward and backward.
 
     With `model=None`, every model that runs is recorded. `steps` is like "0|5-9", and `only` has globs of
-    module paths. The last `keep` steps stay on disk, and so do the first bad step and those before it.
+    module paths. Without `steps`, the first and the last `keep` steps stay on disk, and so does each step
+    with a new kind of bad value, with as many steps before it.
     """
-    from gedump.recording.pytorch.watcher import Watch
+    import torch
 
+    if list(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST_TORCH:
+        raise GedumpError(f"watch needs torch 2.5 or later, and this is torch {torch.__version__}")
+    if model is not None and not isinstance(model, torch.nn.Module):
+        raise ArgumentError(f"model must be a torch.nn.Module or None, and not a {type(model).__name__}")
     if keep < 1:
         raise ArgumentError("keep must be at least 1")
-    with naming(output):
-        os.makedirs(output, exist_ok=True)
-    globs = [only] if isinstance(only, str) else only or ()
-    return Watch(
-        model,
-        os.path.abspath(output),
+    from gedump.recording.pytorch.watcher import Watch
+
+    options = Options(
+        folder=os.path.abspath(output),
+        has_model=model is not None,
         operators=operators,
         tensors=tensors,
-        steps="" if steps is None else str(steps),
-        only=globs,
+        steps=parse_steps("" if steps is None else str(steps)),
+        only=[only] if isinstance(only, str) else only or (),
         keep=keep,
     )
+    return Watch(model, options)

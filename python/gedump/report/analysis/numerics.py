@@ -71,7 +71,9 @@ def numeric_headline(finding: Numeric, findings: Findings) -> str:
     elif finding.time is None and not finding.op_type:
         how = "in"
     host = findings.shown_host(finding.host)
-    run = finding.run if any(other.run != finding.run for other in findings.numerics[:1000]) else None
+    # A record of `watch` has no times, and has a run only if there are several.
+    has_runs = finding.time is None or any(other.run != finding.run for other in findings.numerics[:1000])
+    run = finding.run if has_runs else None
     # A folder that is named after a rank does not tell the device.
     rank = finding.rank if finding.time is None else None
     device = finding.device if rank is None else None

@@ -1,0 +1,58 @@
+"""Finds the bad values that one stage of a pipeline only received from another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gedump.diagnosis.nan.occurrences import Occurrence, Reach, Shape
+from gedump.job.parts import grouped
+from gedump.records.base import Execution
+from gedump.records.facts import Fact
+
+
+def mark_received(occurrences: Sequence[Occurrence]) -> None:
+    """Values from outside were sent by a rank that has a bad result of that shape in the same step.
+
+    Where several stages got them from outside, activations flow to higher ranks and gradients to lower ones.
+    """
+    of_ranks = (item for item in occurrences if item.results and item.record.where.rank is not None)
+    for in_step in grouped(of_ranks, lambda item: item.record.where.step):
+        senders: dict[Shape, Occurrence] = {}
+        for item in sorted(
+            (item for item in in_step if item.reach is not Reach.HARMLESS), key=_upstream_first
+        ):
+            sender = senders.get(_shape(item)) if _is_from_outside(item) else None
+            if sender and _may_have_sent(sender, item):
+                item.is_received = sender.was_passed_on = True
+                item.facts.append(Fact("nan.sent_by", rank=sender.record.where.rank))
+            for shape in item.results:
+                senders.setdefault(shape, item)
+
+
+def _is_from_outside(item: Occurrence) -> bool:
+    return item.source == "outside" and not item.is_weight
+
+
+def _is_gradient(item: Occurrence) -> bool:
+    return isinstance(item.record, Execution) and item.record.is_gradient
+
+
+def _shape(item: Occurrence) -> Shape:
+    assert item.tensor
+    return Shape(_is_gradient(item), item.tensor.dtype, item.tensor.shape)
+
+
+def _upstream_first(item: Occurrence) -> tuple[bool, bool, int]:
+    rank = item.record.where.rank or 0
+    return _is_from_outside(item), _is_gradient(item), -rank if _is_gradient(item) else rank
+
+
+def _may_have_sent(sender: Occurrence, item: Occurrence) -> bool:
+    """A batch of data needs no gradient, and all ranks run the module that reads it."""
+    if sender.record.where.rank == item.record.where.rank:
+        return False
+    assert sender.step
+    assert item.tensor
+    if _is_gradient(item) or item.tensor.needs_gradient:
+        return True
+    return all(execution.op_name != item.op_name for execution in sender.step)

@@ -1,0 +1,83 @@
+"""The `.record.json` that `watch` keeps for each process, and `run` for each host."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import time
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from gedump.errors import FormatError
+from gedump.formats.reader import Reader, Request, unread
+from gedump.records.base import Record
+from gedump.records.recordings import Recording, RecordState
+from gedump.records.where import Moment, Where
+from gedump.storage.batch import ReadError
+from gedump.storage.file import File
+
+ENDING = ".record.json"
+OF_RUN = f"run{ENDING}"
+FOLDER_OF_WATCH = "records"
+_NAME = re.compile(r"(run|rank\d+|proc\d+)\.record\.json")
+_MAX_SIZE = 16 << 20
+_RESERVED = 2048
+"""The file has this size from the start, so that a full disk can still take the ending."""
+_MAX_REASON = 200
+
+
+def attempt_folder(root: str, attempt: int) -> str:
+    return root if attempt == 1 else os.path.join(root, f"attempt{attempt}")
+
+
+class RecordWriter:
+    """It holds no file open, since a job may close descriptors that it does not know."""
+
+    def __init__(self, path: str, state: RecordState) -> None:
+        """Raises `FileExistsError` if another start has the path."""
+        self.path, self.state = path, state
+        self._size = _RESERVED
+        self._write("xb")
+
+    def save(self) -> None:
+        """Raises if the file was removed. A new one would vouch for files that are gone."""
+        self._write("r+b")
+
+    def _write(self, mode: str) -> None:
+        self.state.updated = time.time()
+        self.state.reason = self.state.reason[:_MAX_REASON].encode(errors="replace").decode()
+        content = msgspec.json.encode(self.state).ljust(self._size - 1) + b"\n"
+        self._size = len(content)
+        with open(self.path, mode) as file:
+            file.write(content)
+
+
+def read_record(file: File) -> Recording:
+    try:
+        state = msgspec.json.decode(file.text(_MAX_SIZE), type=RecordState)
+    except msgspec.DecodeError as error:
+        raise FormatError(f"this record is damaged, so its ending is unknown: {error}") from None
+    root = file.folder.location
+    if state.tool == "watch":
+        root = posixpath.dirname(root).removesuffix(f"/attempt{state.attempt}" if state.attempt > 1 else "")
+    where = Where(root, posixpath.basename(root), rank=state.rank, aliases=file.folder.aliases)
+    return Recording(file, where, Moment(round(state.updated * 1e6)), state)
+
+
+def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
+    for file in files:
+        try:
+            yield read_record(file)
+        except (OSError, FormatError) as error:
+            yield unread(file, ReadError.of(error), "nothing")
+
+
+READER = Reader(
+    name="the records of watch and run",
+    holds="operators",
+    knows_name=lambda file: file.name.endswith(ENDING) and bool(_NAME.fullmatch(file.name)),
+    read=_read,
+    may_repeat=True,
+)

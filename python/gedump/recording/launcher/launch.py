@@ -1,0 +1,149 @@
+"""One call of `gedump run`. Whatever happens to the evidence, the job runs."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gedump.errors import cause
+from gedump.formats.record_file import OF_RUN, RecordWriter
+from gedump.recording.launcher.output import LOG_OF_ERRORS, Output, reserve_closed_streams
+from gedump.recording.launcher.process import run_job
+from gedump.recording.launcher.settings import (
+    claim_host_folder,
+    evidence_settings,
+    files_in_users_places,
+    helper_settings,
+)
+from gedump.recording.launcher.signals import Signals
+from gedump.recording.launcher.stalls import Stalls
+from gedump.recording.launcher.startup._gedump_in_job.messages import ranks_in
+from gedump.recording.launcher.startup._gedump_in_job.monitor import tell
+from gedump.recording.launcher.status_files import StatusFiles
+from gedump.records.recordings import RecordState
+
+_POLL_SECONDS = 0.2
+_HEARTBEAT_SECONDS = 2
+Explain = Callable[[str, list[str]], None]
+"""Gets a title, and the paths of the job's evidence."""
+
+
+def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float, watch: bool) -> int:
+    """Returns the job's status as a shell gives it."""
+    reserve_closed_streams()
+    with Signals() as signals:
+        try:
+            evidence = _Evidence(root, explain)
+        except OSError as error:
+            tell(f"cannot keep evidence in {root}, so the job runs without it: {cause(error)}")
+            return _as_a_shell_gives_it(run_job(command, os.environ, None, signals))
+        code = evidence.run(command, signals, stall=stall, watch=watch)
+    status = _as_a_shell_gives_it(code)
+    with suppress(KeyboardInterrupt):
+        if status:
+            explain(f"the job ended with status {status}", evidence.paths())
+    return status
+
+
+def _as_a_shell_gives_it(code: int) -> int:
+    return code if code >= 0 else 128 - code
+
+
+def _records_in(root: str) -> dict[str, bytes]:
+    """By the name of each host's folder."""
+    records = {}
+    for path in Path(root).glob(f"*/{OF_RUN}"):
+        with suppress(OSError):
+            records[path.parent.name] = path.read_bytes()
+    return records
+
+
+class _Evidence:
+    def __init__(self, root: str, explain: Explain) -> None:
+        self._root, self._explain = root, explain
+        self._records_at_start = _records_in(root)
+        self._folder, now = claim_host_folder(root), time.time()
+        state = RecordState(tool="run", host=socket.gethostname(), pid=os.getpid(), began=now, updated=now)
+        self._record = RecordWriter(os.path.join(self._folder, OF_RUN), state)
+        self._stalls = Stalls(self._folder, self._folders_of_job)
+        self._output = Output(self._folder)
+        self._status_files: StatusFiles | None = None
+        with suppress(OSError):
+            self._status_files = StatusFiles()
+        self._has_ended = threading.Event()
+
+    def run(self, command: Sequence[str], signals: Signals, *, stall: float, watch: bool) -> int:
+        status_folder = self._status_files.folder if self._status_files else None
+        settings = evidence_settings(self._folder, status_folder, os.environ)
+        for name, value in settings.items():
+            tell(f"set {name}={value}")
+        tell("added a start-up hook to the front of PYTHONPATH")
+        environ = os.environ | settings | helper_settings(self._folder, os.environ, stall, watch=watch)
+        attendant, code = threading.Thread(target=self._attend, daemon=True), None
+        attendant.start()
+        try:
+            code = run_job(command, environ, self._output, signals)
+            return code
+        finally:
+            self._has_ended.set()
+            attendant.join()
+            self._finish(code)
+
+    def _attend(self) -> None:
+        next_heartbeat = 0.0
+        while not self._has_ended.wait(_POLL_SECONDS):
+            if time.monotonic() > next_heartbeat:
+                next_heartbeat = time.monotonic() + _HEARTBEAT_SECONDS
+                self._save()
+            if self._stalls.remove_passed():
+                tell("the job got past the stall, so no rank is to blame for it")
+            if self._stalls.is_new_one_saved():
+                self._save()
+                self._explain("a collective has stalled. The job runs on", self.paths())
+
+    def _save(self) -> None:
+        if self._status_files:
+            self._status_files.copy_to(self._folder)
+        with suppress(OSError):
+            self._record.save()
+
+    def _finish(self, code: int | None) -> None:
+        """`code` is `None` if the job could not be started."""
+        state, failure = self._record.state, self._output.finish()
+        try:
+            with open(os.path.join(self._folder, LOG_OF_ERRORS), "a", encoding="ascii") as log:
+                log.write("" if code is None else f"\ngedump: the job ended with exit code {code}\n")
+        except OSError as error:
+            failure = failure or cause(error)
+        state.exit_status, state.ending = code, "finished"
+        if code is None:
+            state.ending, state.reason = "stopped", "the job could not be started"
+        elif failure:
+            state.ending, state.reason = "stopped", f"the copy of the output is not whole ({failure})"
+            tell(state.reason)
+        self._stalls.remove_passed(has_succeeded=code == 0)
+        self._save()
+        if self._status_files:
+            self._status_files.remove()
+
+    def _folders_of_job(self) -> list[str]:
+        """Ours, and those whose records have changed meanwhile, unless ours already has all ranks."""
+        ranks, (root, own) = ranks_in(self._folder), os.path.split(self._folder)
+        if ranks and len({item.rank for item in ranks}) >= max(item.world_size for item in ranks):
+            return [self._folder]
+        names = [name for name, now in _records_in(root).items() if now != self._records_at_start.get(name)]
+        # Without ranks, another folder of this host is that of another job.
+        others = [name for name in names if name != own and (ranks or not self._is_of_this_host(name))]
+        return [self._folder, *(os.path.join(root, name) for name in others)]
+
+    def _is_of_this_host(self, name: str) -> bool:
+        return self._record.state.host in (name, name.rpartition(".")[0])
+
+    def paths(self) -> list[str]:
+        folders = [os.path.join(self._root, os.path.basename(folder)) for folder in self._folders_of_job()]
+        return [*folders, *files_in_users_places(os.environ, self._record.state.began, self._folder)]

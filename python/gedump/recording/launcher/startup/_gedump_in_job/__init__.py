@@ -1,0 +1,68 @@
+"""Runs inside each process of a job that has imported torch. It needs only Python 3.8 and its library."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from .monitor import Monitor, tell
+from .recorders import notice_captures
+
+
+class _Helpers:
+    def __init__(self, torch: Any) -> None:
+        import multiprocessing.util
+
+        self._torch = torch
+        self._monitor: Monitor | None = Monitor(torch)
+        self._watch = _enter_watch() if os.environ.get("GEDUMP_RUN_WATCH") else None
+        os.register_at_fork(after_in_child=self._begin_in_child)
+        # A forked worker ends without the handlers of atexit.
+        multiprocessing.util.register_after_fork(
+            self, lambda own: multiprocessing.util.Finalize(None, own.end, exitpriority=0)
+        )
+
+    def _begin_in_child(self) -> None:
+        """A child of a rank, such as a loader's worker, has only a stale copy of the rank's recorder."""
+        self._monitor = None
+        with suppress(Exception):
+            self._monitor = None if self._torch.distributed.is_initialized() else Monitor(self._torch)
+
+    def end(self) -> None:
+        error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+        if self._monitor:
+            self._monitor.end(error)
+        if self._watch:
+            self._watch.__exit__(None, error)
+
+
+def _enter_watch() -> Any:
+    try:
+        from gedump.recording.pytorch.watching import watch
+
+        return watch(None, os.environ["GEDUMP_RUN_FOLDER"]).__enter__()
+    except ImportError as error:
+        tell(f"--watch records nothing here; install gedump for {sys.executable} ({error})")
+    except Exception as error:
+        tell(f"--watch records nothing here: {error}")
+    return None
+
+
+_helpers: list[_Helpers] = []
+
+
+def attach(imported: str) -> None:
+    """Called after the import of torch and after that of torch_npu, in either order."""
+    if "GEDUMP_RUN_FOLDER" not in os.environ:
+        return
+    if imported == "torch_npu":
+        notice_captures(sys.modules[imported])
+    elif not _helpers:
+        _helpers.append(_Helpers(sys.modules["torch"]))
+    # The last handler runs first, and torch_npu's shuts the device down.
+    for helpers in _helpers:
+        atexit.unregister(helpers.end)
+        atexit.register(helpers.end)

@@ -1,0 +1,126 @@
+"""The Flight Recorders of one process. Each backend has its own."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import os
+import sys
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Any
+
+_DEFAULT_HCCL_TIMEOUT = 1836
+
+
+class Recorder:
+    """That of gloo or NCCL, whose entries are safe to read at any time."""
+
+    def __init__(self, backend: str, native: Any, function: str) -> None:
+        self.backend = backend
+        self.status: dict[str, dict[str, Any]] = {}
+        """For each group, its counts of calls at the last look."""
+        self._pickle, self._json = getattr(native, function), getattr(native, f"{function}_json")
+
+    def open_calls(self) -> dict[Hashable, float]:
+        """Each with its timeout in seconds."""
+        dump = json.loads(self._json(True, True))
+        self.status = dump.get("pg_status") or {}
+        entries = [entry for entry in dump.get("entries", []) if not entry["retired"]]
+        # A receive may be posted hours early, so it stalls only while no other call is made.
+        return {
+            (entry["time_created_ns"], entry.get("is_p2p") and str(self.status)): _timeout_of(entry)
+            for entry in entries
+        }
+
+    def tells_failures(self) -> bool:
+        """Older gloo ends a call that has failed like any other."""
+        return any(entry.get("state") == "completed" for entry in json.loads(self._json()).get("entries", []))
+
+    def dump(self, *, with_stacks: bool) -> bytes | None:
+        return bytes(self._pickle() if with_stacks else self._pickle(True, False, False))
+
+
+def _timeout_of(entry: dict[str, Any]) -> float:
+    return float(entry.get("timeout_ms") or math.inf) / 1000
+
+
+class HcclRecorder(Recorder):
+    """An entry points to an event, which is freed too early unless the watchdog has the call.
+
+    The watchdog does not get calls that are captured in a graph, nor any with error handling off. So only the
+    counts are polled, and the entries are read only at a stall, in a process that has neither.
+    """
+
+    has_captured = False
+
+    def open_calls(self) -> dict[Hashable, float]:
+        self.status = json.loads(self._json(False)).get("pg_status") or {}
+        counts = {
+            group: (int(own["last_completed_collective"]), int(own["last_enqueued_collective"]))
+            for group, own in self.status.items()
+        }
+        return {(group, done): _hccl_timeout() for group, (done, issued) in counts.items() if issued > done}
+
+    def tells_failures(self) -> bool:
+        return True
+
+    def dump(self, *, with_stacks: bool) -> bytes | None:
+        is_unwatched = _setting("HCCL_ASYNC_ERROR_HANDLING", "0") or _setting("HCCL_BLOCKING_WAIT", "1")
+        return None if self.has_captured or is_unwatched else super().dump(with_stacks=with_stacks)
+
+
+def _setting(name: str, value: str) -> bool:
+    return value in (os.environ.get(name, "").strip(), os.environ.get(f"TORCH_{name}", "").strip())
+
+
+def _hccl_timeout() -> float:
+    timeouts = [_DEFAULT_HCCL_TIMEOUT]
+    with suppress(ValueError):
+        timeouts = [int(os.environ.get("HCCL_EXEC_TIMEOUT", "")) or _DEFAULT_HCCL_TIMEOUT]
+    with suppress(Exception):  # Not every release shows its options.
+        torch = sys.modules["torch"]
+        backend = torch.distributed.group.WORLD._get_backend(torch.device("npu"))
+        timeouts.append(backend.options._timeout.total_seconds())
+    return min(timeouts)
+
+
+def notice_captures(torch_npu: Any) -> None:
+    if not (graph := getattr(getattr(torch_npu, "npu", None), "NPUGraph", None)):
+        return
+    begin = graph.capture_begin
+
+    @functools.wraps(begin)
+    def capture_begin(*args: Any, **kwargs: Any) -> Any:
+        HcclRecorder.has_captured = True
+        return begin(*args, **kwargs)
+
+    graph.capture_begin = capture_begin
+
+
+def recorders_of(torch: Any) -> list[Recorder]:
+    """All that exist, since a group's backend may be unnamed, and its subgroups may have another."""
+    native, recorders = torch._C._distributed_c10d, []
+    if hasattr(native, "_dump_fr_trace_json"):
+        recorders.append(Recorder("gloo", native, "_dump_fr_trace"))
+    if hasattr(native, "_dump_nccl_trace_json") and torch.version.cuda:
+        recorders.append(Recorder("nccl", native, "_dump_nccl_trace"))
+    if hasattr(of_npu := _native_of_npu(), "_dump_hccl_trace_json"):
+        recorders.append(HcclRecorder("hccl", of_npu, "_dump_hccl_trace"))
+    return recorders
+
+
+def _native_of_npu() -> Any:
+    return getattr(getattr(sys.modules.get("torch_npu"), "_C", None), "_distributed_c10d", None)
+
+
+def what_is_missing(torch: Any, recorders: list[Recorder]) -> str | None:
+    """Why the stalls of the job's main backend cannot be seen."""
+    backend, found = str(torch.distributed.get_backend()), [recorder.backend for recorder in recorders]
+    uses_hccl = "hccl" in backend or (backend == "undefined" and "torch_npu" in sys.modules)
+    if uses_hccl and "hccl" not in found:
+        return "stalls of HCCL are seen only with torch_npu of release 7.1 or later"
+    if backend == "gloo" and "gloo" not in found:
+        return f"stalls of gloo are not seen, since torch {torch.__version__} has no Flight Recorder for it"
+    return None

@@ -1,0 +1,100 @@
+"""A tensor in the words of a `dump.json`."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+import torch
+from msgspec import UNSET, Raw
+
+from gedump.formats.arrays.torch_file import dtype_of_torch
+from gedump.records.tensor import Stats
+
+_NAN, _INF, _NEG_INF = Raw(b"NaN"), Raw(b"Infinity"), Raw(b"-Infinity")
+_FIGURES = {"max": "Max", "min": "Min", "mean": "Mean", "norm": "Norm"}
+_FINITE_FIGURES = {"finite_max": "Max_except_inf_nan", "finite_min": "Min_except_inf_nan"}
+
+
+class Described(msgspec.Struct, gc=False, rename=_FIGURES | _FINITE_FIGURES):
+    """msprobe's four figures cover all values. The keys after them are ours, and are left out if unset."""
+
+    type: str
+    dtype: str
+    shape: tuple[int, ...]
+    requires_grad: bool
+    max: Any = None
+    min: Any = None
+    mean: Any = None
+    norm: Any = None
+    address: Any = UNSET
+    nan: Any = UNSET
+    """It is set if bad values were counted, which only the CPU does."""
+    pos_inf: Any = UNSET
+    neg_inf: Any = UNSET
+    at_highest: Any = UNSET
+    at_lowest: Any = UNSET
+    finite_max: Any = UNSET
+    finite_min: Any = UNSET
+    parameter: Any = UNSET
+    data_name: Any = UNSET
+    placements: Any = UNSET
+    shard: Any = UNSET
+    """For a weight that was gathered from several ranks, this rank's own part."""
+    is_pending: Any = UNSET
+    """A collective has not yet delivered its values."""
+    is_unwritten: Any = UNSET
+
+
+class Place(NamedTuple):
+    """Where a tensor stands in a step."""
+
+    entry: str
+    label: str
+    """Such as "output.0"."""
+
+
+@cache
+def names_of(dtype: torch.dtype) -> tuple[str, str]:
+    """In torch and in the core."""
+    return str(dtype), dtype_of_torch(str(dtype))
+
+
+def describe(tensor: torch.Tensor) -> Described:
+    return Described("torch.Tensor", names_of(tensor.dtype)[0], tuple(tensor.shape), tensor.requires_grad)
+
+
+def number(value: float) -> float | Raw:
+    """msprobe writes these words, though JSON does not have them."""
+    if math.isfinite(value):
+        return value
+    if math.isnan(value):
+        return _NAN
+    return _INF if value > 0 else _NEG_INF
+
+
+def add_figures(described: Described, stats: Stats, *, is_float: bool) -> None:
+    """A sum that is NaN or infinite while all values are finite is unknown, and stays null."""
+    if stats.nan:
+        described.max = described.min = described.mean = described.norm = _NAN
+    elif stats.pos_inf or stats.neg_inf:
+        infinities = [math.inf] * bool(stats.pos_inf) + [-math.inf] * bool(stats.neg_inf)
+        finite = [stats.max, stats.min] if stats.min <= stats.max else []
+        described.max, described.min = number(max(infinities + finite)), number(min(infinities + finite))
+        described.mean, described.norm = number(sum(infinities)), _INF
+    else:
+        described.max, described.min, described.mean = stats.max, stats.min, stats.sum / stats.count
+        # A device cannot square integers exactly, and figures of integers must be equal.
+        described.norm = math.sqrt(stats.squares) if is_float else None
+
+
+def add_counts(described: Described, stats: Stats) -> None:
+    described.nan = stats.nan
+    if stats.at_highest or stats.at_lowest:
+        described.at_highest, described.at_lowest = stats.at_highest, stats.at_lowest
+    if stats.non_finite:
+        described.pos_inf, described.neg_inf = stats.pos_inf, stats.neg_inf
+        if stats.non_finite < stats.count:
+            described.finite_max, described.finite_min = stats.max, stats.min

@@ -1,0 +1,74 @@
+"""What the bad values of a step mean to the recorder: whether the step must stay, and whether to warn."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+from gedump.formats.msprobe.entries import EntryName, parse_entry_name
+from gedump.recording.pytorch.described import Place
+from gedump.recording.pytorch.guard import warn
+from gedump.records.tensor import Tensor
+from gedump.values.bad_values import Taint, is_a_fault_by_itself, taint_of
+from gedump.values.operators import kind_of
+
+_WORDS = {Taint.NAN: "NaN", Taint.SATURATED: "Saturation at the limit of float16"}
+
+
+class Faults:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._bad: list[tuple[Place, Tensor]] = []
+        self._kinds: set[Hashable] = set()
+        self._worst_told: Taint | None = None
+        self._may_scale_loss = False
+
+    def add(self, place: Place, tensor: Tensor) -> None:
+        self._bad.append((place, tensor))
+
+    def is_new(self, kind: Hashable) -> bool:
+        is_new = kind not in self._kinds
+        self._kinds.add(kind)
+        return is_new
+
+    def judge(self, step: int, parents: Mapping[str, str | None]) -> bool:
+        """Takes what was added since the last call. Returns whether it holds a new kind of bad value.
+
+        A kind is a taint at one place of the model. Only `analyze` can tell whether it did harm, so masks
+        count too. They are the same in each step, and so are new only once.
+        """
+        bad, self._bad = self._bad, []
+        has_new_kind, to_tell = False, []
+        for place, tensor in bad:
+            name, parent = parse_entry_name(place.entry), parents.get(place.entry)
+            module = parse_entry_name(parent).full_path if parent else name.full_path
+            taint = taint_of(tensor, is_mask=False, is_bound=False)
+            has_new_kind |= bool(taint) and self.is_new(
+                (taint, module, name.type, name.direction, place.label)
+            )
+            if fault := self._fault(name, place, tensor):
+                inside = f" in {parent}" if parent and name.path is None else ""
+                to_tell.append((fault, f"{place.entry}{inside}"))
+        self._tell(step, to_tell)
+        return has_new_kind
+
+    def _fault(self, name: EntryName, place: Place, tensor: Tensor) -> Taint | None:
+        """Loss scaling overflows float16 gradients on purpose. If that does harm, a module shows it next."""
+        is_module, is_forward = name.path is not None, name.direction == "forward"
+        is_result = place.label.startswith("output") or name.direction == "parameters_grad"
+        taint = taint_of(tensor, is_mask=True, is_bound=False)
+        if (
+            not taint
+            or not is_result
+            or not is_a_fault_by_itself(taint, kind_of(name.type), is_module=is_module)
+        ):
+            return None
+        self._may_scale_loss |= not is_forward and (tensor.dtype == "FLOAT16" or taint is not Taint.NAN)
+        return taint if not self._may_scale_loss or (is_forward and is_module) else None
+
+    def _tell(self, step: int, faults: list[tuple[Taint, str]]) -> None:
+        """Once, and again only for something worse."""
+        if worse := [fault for fault in faults if not self._worst_told or fault[0] < self._worst_told]:
+            self._worst_told = min(taint for taint, _ in worse)
+            taint, where = worse[0]
+            what = _WORDS.get(taint, "Inf")
+            warn(f"{what} in step {step}, first in {where}. Run: gedump analyze {self._root}", RuntimeWarning)

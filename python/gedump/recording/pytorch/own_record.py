@@ -1,0 +1,86 @@
+"""The record of one start of one process: its folders, which of its steps stay, and how it ended."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from gedump.formats.record_file import ENDING, FOLDER_OF_WATCH, RecordWriter, attempt_folder
+from gedump.records.recordings import Ending, RecordState
+
+_QUIET_SECONDS = 2
+"""How often the record shows a sign of life while no step is written."""
+
+
+class Identity(NamedTuple):
+    rank: int | None = None
+    world_size: int | None = None
+
+
+class OwnRecord:
+    def __init__(self, root: str, identity: Identity, began: float, keep: int | None) -> None:
+        """With `keep=None`, all steps stay."""
+        self.identity = identity
+        self._name = f"proc{os.getpid()}" if identity.rank is None else f"rank{identity.rank}"
+        self._state = RecordState(
+            tool="watch", host=socket.gethostname(), pid=os.getpid(), began=began, updated=began
+        )
+        self._state.rank, self._state.world_size = identity
+        self._folder, self._writer = self._claim(root)
+        self._keep, self._written = keep, 0
+        self._removable: deque[int] = deque()
+
+    def _claim(self, root: str) -> tuple[str, RecordWriter]:
+        """Takes the first folder in which no earlier start has its name."""
+        for self._state.attempt in count(1):
+            folder = attempt_folder(root, self._state.attempt)
+            path = Path(folder, FOLDER_OF_WATCH, self._name + ENDING)
+            if path.exists() or any(Path(folder).glob(f"step*/{self._name}")):
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                return folder, RecordWriter(str(path), self._state)
+        raise AssertionError
+
+    def _folder_of(self, step: int) -> str:
+        return os.path.join(self._folder, f"step{step}", self._name)
+
+    def make_step_folder(self, step: int) -> str:
+        os.stat(self._writer.path)  # Steps without their record would pass for a whole one.
+        try:
+            os.makedirs(folder := self._folder_of(step), exist_ok=True)
+        except FileNotFoundError:  # A rank that is further on has just removed the empty step.
+            os.makedirs(folder, exist_ok=True)
+        return folder
+
+    def end_step(self, step: int, *, is_written: bool, has_new_fault: bool) -> None:
+        """The first steps stay, the latest, and each one with a new kind of fault with those before it."""
+        self._state.steps, self._state.ending = step + 1, None
+        self._written += is_written
+        if has_new_fault:
+            self._removable.clear()
+        elif is_written and self._keep and self._written > self._keep:
+            self._removable.append(step)
+            if len(self._removable) > self._keep:
+                self._remove(self._removable.popleft())
+        if is_written or time.time() > self._state.updated + _QUIET_SECONDS:
+            self._writer.save()
+
+    def _remove(self, step: int) -> None:
+        removed = self._state.removed
+        is_next = bool(removed) and removed[-1][1] + 1 == step
+        removed.append((removed.pop()[0] if is_next else step, step))
+        shutil.rmtree(folder := self._folder_of(step), ignore_errors=True)
+        with suppress(OSError):  # Another rank still has its folder there.
+            os.rmdir(os.path.dirname(folder))
+
+    def mark(self, ending: Ending | None, reason: str = "") -> None:
+        self._state.ending, self._state.reason = ending, reason
+        self._writer.save()
