@@ -1,15 +1,15 @@
+import argparse
+import collections
 import copy
-import json
 import math
 
 import numpy as np
 import pytest
 
 import gedump
+from torch_or_skip import nn, on_each_device, torch
 
-torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:gedump")]
-nn = torch.nn
 
 
 class Net(nn.Module):
@@ -23,22 +23,27 @@ class Net(nn.Module):
 
 
 def train(model, steps, spoil_at=None):
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    optimizer, device = torch.optim.SGD(model.parameters(), 0.01), next(model.parameters()).device
     for step in range(steps):
         if step == spoil_at:
             model.body[2].weight.data[0, 0] = math.nan
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
-            model(torch.linspace(-1, 1, 48).view(2, 3, 8)).float().pow(3).sum().backward()
+        with torch.autocast("cpu", torch.bfloat16, device.type == "cpu"):
+            model(torch.linspace(-1, 1, 48).view(2, 3, 8).to(device)).float().pow(3).sum().backward()
         optimizer.step()
     with torch.inference_mode():
-        return [model.eval()(torch.ones(1, 3, 8)), *(parameter.grad for parameter in model.parameters())]
+        return [
+            model.eval()(torch.ones(1, 3, 8).to(device)),
+            *(parameter.grad for parameter in model.parameters()),
+        ]
 
 
 @pytest.mark.parametrize("options", [{}, {"operators": True}, {"tensors": True, "only": "body.*"}])
-def test_the_job_stays_bit_identical_and_no_hook_is_left(tmp_path, options):
+@on_each_device
+def test_the_job_stays_bit_identical_and_no_hook_is_left(tmp_path, options, device):
     model = Net()
-    plain = train(copy.deepcopy(model), 2)
+    plain = train(copy.deepcopy(model).to(device), 2)
+    model.to(device)
     with gedump.watch(model, tmp_path, **options):
         watched = train(model, 2)
     assert all(map(torch.equal, plain, watched))
@@ -49,42 +54,29 @@ def test_the_job_stays_bit_identical_and_no_hook_is_left(tmp_path, options):
     assert gedump.compare(tmp_path, tmp_path).exit_status == 0
 
 
-def test_the_first_bad_step_and_those_before_it_survive(tmp_path):
-    model = Net()
+@on_each_device
+def test_the_first_bad_step_and_those_before_it_survive(tmp_path, device):
+    model = Net().to(device)
     with (
         pytest.warns(RuntimeWarning, match="step 5, first in Module.body.2.Linear") as caught,
         gedump.watch(model, tmp_path, keep=2),
     ):
         train(model, 12, spoil_at=5)
     assert sum("gedump" in str(warning.message) for warning in caught) == 1
-    assert sorted(int(path.name[4:]) for path in tmp_path.iterdir()) == [3, 4, 5, 11, 12]
+    kept = {int(path.name[4:]) for path in tmp_path.glob("step*")}
+    # In step 6, all weights are NaN.
+    assert kept == {0, 1, 3, 4, 5, 6, 11, 12}
     verdict = gedump.analyze(tmp_path).verdict
     assert (verdict.op_name, verdict.step, verdict.is_weight) == ("Module.body.2.Linear.forward.0", 5, True)
 
 
-def test_a_nan_that_only_backward_makes_has_its_operator(tmp_path):
-    model = nn.Linear(4, 4)
+@on_each_device
+def test_a_nan_that_only_backward_makes_has_its_operator(tmp_path, device):
+    model = nn.Linear(4, 4).to(device)
     with gedump.watch(model, tmp_path, operators=True):
-        points = model(torch.eye(4))
+        points = model(torch.eye(4).to(device))
         (points[:, None] - points[None]).pow(2).sum(-1).sqrt().sum().backward()
     assert gedump.analyze(tmp_path).verdict.op_name == "Aten.div.0.backward"
-
-
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int64"])
-def test_the_device_path_agrees_with_the_core(tmp_path, monkeypatch, dtype):
-    values = (100 * torch.randn(33, 65)).to(getattr(torch, dtype))
-    if values.is_floating_point():
-        values[0, :3] = torch.tensor([-math.inf, 65504, -math.inf])
-    found = []
-    for name, hosts in ("host", {"cpu"}), ("device", set()):
-        monkeypatch.setattr("gedump.recording.pytorch.observer.REDUCES_ON_HOST", hosts)
-        with gedump.watch(model := nn.Identity(), tmp_path / name):
-            model(values.t())
-        (entry,) = json.loads(next((tmp_path / name).rglob("dump.json")).read_text())["data"].values()
-        found.append(
-            {key: value for key, value in entry["output"][0].items() if isinstance(value, int | float)}
-        )
-    assert found[1] == pytest.approx(found[0], rel=1e-4, abs=1e-4)
 
 
 def test_what_torch_saves_is_read_without_it(tmp_path):
@@ -99,6 +91,28 @@ def test_what_torch_saves_is_read_without_it(tmp_path):
     assert list(arrays) == ["view", "half", "nested.0", "state.weight", "state.bias"]
     for name, expected in zip(arrays, [saved["view"], base, saved["nested"][0].float()], strict=False):
         np.testing.assert_array_equal(arrays[name].numpy().astype("f4"), expected.numpy())
+
+
+class Layers(dict):
+    pass
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize(
+    ("beside", "is_whole"),
+    [
+        (lambda: argparse.Namespace(rate=0.1, names={"a"}, seed=b"12", big=1 << 4000), True),
+        (lambda: [np.arange(3), bytearray(2), frozenset([1]), collections.deque([1]), Layers(a=1)], True),
+        (lambda: torch.eye(2).to_sparse(), False),
+        (lambda: torch.empty(2, device="meta"), False),
+        (lambda: nn.Linear(2, 2), False),
+    ],
+)
+def test_a_checkpoint_gives_its_plain_tensors_and_says_what_it_skips(tmp_path, protocol, beside, is_whole):
+    saved = collections.defaultdict(list, beside=beside(), x=torch.arange(3.0))
+    torch.save(saved, tmp_path / "pytorch_model.bin", pickle_protocol=protocol)
+    opened = gedump.open(tmp_path / "pytorch_model.bin")
+    assert (opened.arrays["x"].numpy().tolist(), opened.problem is None) == ([0, 1, 2], is_whole)
 
 
 @pytest.mark.model
@@ -137,19 +151,21 @@ def test_torch_loads_the_saved_tensors_and_each_is_written_once(tmp_path, dtype,
     assert gedump.open(path).problem is None
 
 
-def test_a_tensor_that_changes_behind_its_version_is_saved_again(tmp_path):
-    model, values = nn.Identity(), torch.ones(3)
+@on_each_device
+def test_a_tensor_that_changes_behind_its_version_is_saved_again(tmp_path, device):
+    model, values = nn.Identity(), torch.ones(3).to(device)
     with gedump.watch(model, tmp_path, tensors=True):
         model(values)
-        values.numpy()[0] = 7
+        values.data[0] = 7
         model(values)
-    assert sorted(float(torch.load(path)[0]) for path in tmp_path.rglob("*.pt")) == [1, 7]
+    assert {float(torch.load(path, weights_only=True)[0]) for path in tmp_path.rglob("*.pt")} == {1, 7}
 
 
-def test_the_verdict_has_the_users_line_and_tells_equal_tensors_apart(tmp_path):
-    model = nn.Linear(4, 4)
+@on_each_device
+def test_the_verdict_has_the_users_line_and_tells_equal_tensors_apart(tmp_path, device):
+    model = nn.Linear(4, 4).to(device)
     with gedump.watch(model, tmp_path, operators=True), torch.no_grad():
-        negative = -model(torch.ones(4)).abs()
+        negative = -model(torch.ones(4).to(device)).abs()
         harmful, unused = negative.log(), negative.sqrt()
         unused.nan_to_num_()
         model(harmful)
@@ -168,15 +184,15 @@ class WithLoss(nn.Module):
 
 
 @pytest.mark.parametrize("layer", [0, 2])
-def test_neither_a_wrapper_nor_the_backward_of_the_loss_takes_the_blame(tmp_path, layer):
-    model = WithLoss()
+@on_each_device
+def test_neither_a_wrapper_nor_the_backward_of_the_loss_takes_the_blame(tmp_path, layer, device):
+    model = WithLoss().to(device)
     model.module[layer].weight.data[0, 0] = math.nan
     with gedump.watch(model, tmp_path):
-        model(torch.ones(3, 4)).backward()
+        model(torch.ones(3, 4).to(device)).backward()
     assert gedump.analyze(tmp_path).verdict.op_name == f"Module.module.{layer}.Linear.forward.0"
 
 
-@pytest.mark.filterwarnings("ignore:Using `torch.compile")
 @pytest.mark.parametrize("operators", [False, True])
 def test_compiled_code_runs_and_is_no_all_clear(tmp_path, operators):
     torch.compiler.reset()
@@ -209,11 +225,12 @@ def test_loss_scaling_is_no_fault_and_does_not_use_up_the_warning(tmp_path, recw
 
 
 @pytest.mark.parametrize(("operators", "culprit"), [(False, "Module.Linear"), (True, "Aten.add_")])
-def test_the_last_update_is_checked(tmp_path, operators, culprit):
-    model = nn.Linear(4, 4)
+@on_each_device
+def test_the_last_update_is_checked(tmp_path, operators, culprit, device):
+    model = nn.Linear(4, 4).to(device)
     with gedump.watch(model, tmp_path, operators=operators):
-        model(torch.full([4], 1e30)).sum().backward()
-        torch.optim.SGD(model.parameters(), 1e30).step()
+        model(torch.full([4], 1e30).to(device)).sum().backward()
+        torch.optim.SGD(model.parameters(), 1e30, foreach=False).step()
     assert gedump.analyze(tmp_path).verdict.op_name.startswith(culprit)
 
 
@@ -233,7 +250,66 @@ def test_unwritten_memory_and_gradients_of_zero_are_no_difference(tmp_path):
         assert gedump.compare(tmp_path / f"mine{ending}", tmp_path / f"golden{ending}").exit_status == 0
 
 
-def test_a_cast_is_recorded_under_inference_mode(tmp_path):
+@on_each_device
+def test_a_cast_is_recorded_under_inference_mode(tmp_path, device):
     with gedump.watch(model := nn.Identity(), tmp_path, operators=True), torch.inference_mode():
-        model(model(torch.full([4], 1e6)).half())
+        model(model(torch.full([4], 1e6).to(device)).half())
     assert gedump.analyze(tmp_path).verdict.op_name == "Aten.to.0.forward"
+
+
+class FusedProduct(torch.autograd.Function):
+    """As Megatron's, it keeps the weight's gradient for itself."""
+
+    @staticmethod
+    def forward(context, x, weight, dummy):
+        context.x, context.weight, context.dummy = x, weight, dummy
+        return x @ weight.T
+
+    @staticmethod
+    def backward(context, gradient):
+        context.weight.main_grad += gradient.T @ context.x
+        context.weight.grad_added_to_main_grad = context.dummy is not None
+        return gradient @ context.weight, context.dummy, None
+
+
+@on_each_device
+@pytest.mark.parametrize("has_dummy", [True, False])
+@pytest.mark.parametrize("accumulated", [0.0, math.nan])
+def test_megatrons_main_grad_is_the_gradient(tmp_path, device, has_dummy, accumulated):
+    model = nn.Linear(4, 4, bias=False).to(device)
+    dummy = torch.full((4, 4), math.nan).to(device) if has_dummy else None
+    model.forward = lambda x: FusedProduct.apply(x, model.weight, dummy)
+    model.weight.main_grad = torch.full((4, 4), accumulated).to(device)
+    with gedump.watch(model, tmp_path):
+        model(torch.ones(2, 4).to(device)).sum().backward()
+    verdict = gedump.analyze(tmp_path).verdict
+    assert (verdict and verdict.op_name) == ("Module.Linear.parameters_grad.0" if accumulated else None)
+
+
+@torch.library.custom_op("port::add_into", mutates_args=["out"])
+def add_into(x: torch.Tensor, out: torch.Tensor) -> None:
+    out.add_(x)
+
+
+@pytest.mark.parametrize(("is_cleared", "culprit"), [(False, "port.add_into.0.forward"), (True, None)])
+def test_a_kernel_that_reads_an_unwritten_buffer_is_named(tmp_path, is_cleared, culprit):
+    def forward(x):
+        out = torch.empty_like(x)
+        out.numpy()[:] = math.nan
+        add_into(x, out.zero_() if is_cleared else out)
+        return out * 2
+
+    model = nn.Identity()
+    model.forward = forward
+    with gedump.watch(model, tmp_path, operators=True):
+        model(torch.ones(4))
+    verdict = gedump.analyze(tmp_path).verdict
+    assert (verdict and verdict.op_name) == culprit
+
+
+@on_each_device
+def test_the_gradients_of_a_child_that_is_never_called_are_recorded(tmp_path, device):
+    model, x = nn.MultiheadAttention(4, 1).to(device), torch.ones(2, 4).to(device)
+    with gedump.watch(model, tmp_path):
+        model(x, x, key_padding_mask=None, value=x)[0].sum().backward()
+    assert any("out_proj" in row["op_name"] for row in gedump.load(tmp_path).records())

@@ -73,7 +73,7 @@ class Recorder:
         if is_capturing():
             self.journal.has_unrecorded_code = True
             return True
-        return torch._C._get_tracing_state() is not None
+        return bool(torch._C._is_tracing())
 
     def before_module(self, module: torch.nn.Module, args: Any) -> None:
         calls = self._stack.calls
