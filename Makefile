@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := Cargo.toml Cargo.lock build.rs pyproject.toml $(shell find src proto -type f)
 
-.PHONY: demo test lint bench accuracy mutation
+.PHONY: demo test test-oldest-torch lint bench accuracy mutation
 
 demo: .venv/product
 	$(BIN)/gedump demo
@@ -10,6 +10,9 @@ demo: .venv/product
 test: .venv/tools
 	cargo test --locked
 	$(BIN)/pytest
+
+test-oldest-torch: .venv-oldest/torch
+	.venv-oldest/bin/pytest -m "torch and not model" tests/recording/test_run_*.py tests/recording/test_watch*.py
 
 lint: .venv/tools
 	$(BIN)/ruff check
@@ -44,3 +47,11 @@ $(BIN)/pip:
 .venv/tools: $(CORE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ .venv/product
+
+# Its own environment, which uses the core that `.venv` has built.
+.venv-oldest/torch: .venv/tools
+	$(PYTHON) -m venv .venv-oldest
+	$(BIN)/pip freeze --exclude-editable | grep -Ei '^(click|hypothesis|jinja2|lazy.loader|ml.dtypes|msgspec|numpy|psutil|pytest|rich|tomli)==' \
+		| .venv-oldest/bin/pip install --quiet --disable-pip-version-check -r /dev/stdin torch==2.5.1
+	echo $(abspath python) > "$$(.venv-oldest/bin/python -c 'import site; print(site.getsitepackages()[0])')/gedump.pth"
+	touch $@

@@ -33,7 +33,7 @@ MSPROBE_OPTIONS = {
     "operator statistics": {"task": "statistics", "level": "mix"},
     "module tensors": {"task": "tensor", "level": "L0"},
 }
-TURNS = {"gedump": 3, "msprobe": 1}
+TURNS = {"gedump": 5, "msprobe": 1}
 """msprobe patches torch for good, so no plain run can follow it."""
 
 

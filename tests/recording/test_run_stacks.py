@@ -21,7 +21,7 @@ needs_gloos_recorder = pytest.mark.skipif(
 
 def findings_of(folder, stack, *faults, options=("--watch",)):
     if stack in ("fsdp2", "pipeline") and torch.__version__ < "2.6":
-        pytest.skip("this torch runs that stack only on a GPU")
+        pytest.skip("this torch does not run that stack on a CPU")
     job = start(folder, JOB, folder, stack, *faults, options=options)
     _, told = job.communicate(timeout=240)
     assert "stopped" not in told.replace("stopped by", ""), told

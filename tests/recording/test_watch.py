@@ -195,6 +195,8 @@ def test_neither_a_wrapper_nor_the_backward_of_the_loss_takes_the_blame(tmp_path
 
 @pytest.mark.parametrize("operators", [False, True])
 def test_compiled_code_runs_and_is_no_all_clear(tmp_path, operators):
+    if operators and torch.__version__ < "2.9":
+        pytest.skip("this torch compiles nothing while operators are watched")
     torch.compiler.reset()
     model = WithLoss()
     with gedump.watch(model, tmp_path, operators=operators):

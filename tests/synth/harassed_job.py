@@ -71,6 +71,7 @@ def main(seed, *evidence):
     model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.2), nn.BatchNorm1d(8), nn.Linear(8, 1))
     optimizer = torch.optim.Adam(model.parameters())
     warnings.simplefilter("error")
+    warnings.simplefilter("ignore", ResourceWarning)  # torch 2.5 leaves a temporary folder.
     for step in range(STEPS):
         loss = model(torch.randn(4, 8)).square().mean()
         if step in harms and evidence:

@@ -8,11 +8,14 @@ Edges only lead back in time, so a long step can be built and judged in batches.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
+from gedump.job.steps import Step
 from gedump.records.base import Execution
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Tensor
@@ -71,17 +74,18 @@ class Node:
         return any(item.tensor.stats and dtype_named(item.tensor.dtype).is_float for item in self.results)
 
 
-def graph_of(executions: Iterable[Execution], first_position: int = 0) -> Iterator[list[Node]]:
+def graph_of(executions: Step | Sequence[Execution], first_position: int = 0) -> Iterator[list[Node]]:
     """In batches, in the order of execution."""
-    waiting = (_node(execution, position) for position, execution in enumerate(executions, first_position))
+    nesting = _Nesting(executions) if executions[0].source == "module dump" else None
+    make = nesting.node if nesting else _node
+    waiting = (make(execution, position) for position, execution in enumerate(executions, first_position))
     at_address: dict[int, Value] = {}
     while nodes := list(islice(waiting, _BATCH)):
-        if nodes[0].is_of_module_dump:
-            nodes += waiting  # A module comes after all that ran in it.
         _link_operators(nodes)
         _link_addresses(nodes, at_address)
-        _link_modules(nodes)
-        _link_backward_calls(nodes)
+        if nesting:
+            nesting.link(nodes)
+            nesting.forget_used_addresses(nodes, at_address)
         yield nodes
 
 
@@ -156,29 +160,68 @@ def _is_inside(node: Node, module: Node) -> bool:
     return module.position - module.encloses <= node.position < module.position
 
 
-def _link_modules(nodes: list[Node]) -> None:
-    """A result that no recorded operator reads before its module ends has gone into that module's code."""
-    are_read: set[Value] = set()
-    without_module: list[Node] = []
-    for node in nodes:
-        are_read.update(edge.source for value in node.inputs for edge in value.edges)
-        while without_module and _is_inside(without_module[-1], node):
-            inner = without_module.pop()
-            inner.module = node
-            for value in (value for value in inner.results if value not in are_read and node.outputs):
-                value.readers.append((node, "nesting"))
-                for output in node.outputs:
-                    output.edges.append(Edge(value, "nesting"))
-        without_module.append(node)
+class _Nesting:
+    """The modules of a module dump. Each comes after all that ran in it, so a first pass finds them."""
 
+    def __init__(self, executions: Step | Sequence[Execution]) -> None:
+        self._executions = executions
+        self._module_of = array("q", [-1]) * len(executions)
+        self._last_use: dict[int, int] = {}
+        """By address, a position."""
+        self._backward_calls: dict[str, Node | None] = {}
+        """By name, with the forward call once that has come."""
+        self._open_modules: dict[int, Node] = {}
+        self._unread: dict[Node, dict[Value, None]] = defaultdict(dict)
+        """By module, the results of its children."""
+        without_module: list[int] = []
+        for position, execution in enumerate(executions):
+            while without_module and without_module[-1] >= position - execution.encloses:
+                self._module_of[without_module.pop()] = position
+            without_module.append(position)
+            self._last_use.update((tensor.address, position) for tensor in execution.tensors())
+            if ".backward" in execution.op_name:
+                self._backward_calls[execution.op_name] = None
 
-def _link_backward_calls(nodes: list[Node]) -> None:
-    """A backward call uses what its forward call has kept for it."""
-    forward_calls: dict[str, Node] = {}
-    for node in (node for node in nodes if node.is_of_module_dump):
+    def node(self, execution: Execution, position: int) -> Node:
+        if position in self._open_modules:
+            return self._open_modules.pop(position)
+        inner = node = _node(execution, position)
+        while inner.module is None and (at := self._module_of[inner.position]) >= 0:
+            if at not in self._open_modules:
+                self._open_modules[at] = _node(self._executions[at], at)
+            inner.module = self._open_modules[at]
+            inner = inner.module
+        return node
+
+    def link(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            self._link_module(node)
+            self._link_backward_call(node)
+
+    def _link_module(self, node: Node) -> None:
+        """A result that no recorded operator reads before its module ends has gone into that module's code."""
+        for source in (edge.source for value in node.inputs for edge in value.edges):
+            if source.node.module in self._unread:
+                self._unread[source.node.module].pop(source, None)
+        unread = sorted(self._unread.pop(node, ()), key=lambda value: -value.node.position)
+        for value in unread if node.outputs else ():
+            value.readers.append((node, "nesting"))
+            for output in node.outputs:
+                output.edges.append(Edge(value, "nesting"))
+        if node.module:
+            self._unread[node.module].update(dict.fromkeys(node.results))
+
+    def _link_backward_call(self, node: Node) -> None:
+        """A backward call uses what its forward call has kept for it."""
         before, forward, after = node.name.rpartition(".forward")
-        if forward:
-            forward_calls[f"{before}.backward{after}"] = node
-        elif call := forward_calls.get(node.name):
+        if forward and (name := f"{before}.backward{after}") in self._backward_calls:
+            self._backward_calls[name] = node
+        elif call := self._backward_calls.pop(node.name, None):
             for output in node.outputs:
                 output.edges += [Edge(value, "nesting") for value in values_of([call])]
+
+    def forget_used_addresses(self, nodes: list[Node], at_address: dict[int, Value]) -> None:
+        """Here an address stands for one tensor's values, so their number grows with the step."""
+        for address in (value.tensor.address for value in values_of(nodes)):
+            if self._last_use[address] <= nodes[-1].position:
+                at_address.pop(address, None)

@@ -8,6 +8,8 @@ absorbed an open one if its kind and its size allow that. Any other clean operat
 from __future__ import annotations
 
 import math
+from collections.abc import MutableMapping
+from weakref import WeakValueDictionary
 
 from gedump.diagnosis.dataflow import Edge, Node, Value, values_of
 from gedump.diagnosis.nan.taints import Marks, bad_edges, explains, unmask
@@ -30,9 +32,8 @@ def _may_hold_mask(value: Value, latest: Value) -> bool:
     return not value.node.knows_inputs and math.isclose(floor_share(tensor), floor_share(mask))
 
 
-def _guess_lookalikes(nodes: list[Node], marks: Marks) -> None:
+def _guess_lookalikes(nodes: list[Node], marks: Marks, first_at: MutableMapping[int, Value]) -> None:
     """In statistics, NaN tensors of one size share an address. Two of them in one call are two tensors."""
-    first_at: dict[int, Value] = {}
     for node in (node for node in nodes if node.is_of_module_dump):
         read = set()
         for value in (
@@ -65,6 +66,7 @@ class Guesser:
     def __init__(self, marks: Marks) -> None:
         self.marks = marks
         self.latest_mask: Value | None = None
+        self._first_nan_at: MutableMapping[int, Value] = WeakValueDictionary()
         self.open: list[Value] = []
         self.just_absorbed: list[Value] = []
         """They may be read once more, until an operator mixes values."""
@@ -78,7 +80,7 @@ class Guesser:
                 value.edges.append(Edge(self.latest_mask, "order"))
 
     def guess_bad_values(self, nodes: list[Node]) -> None:
-        _guess_lookalikes(nodes, self.marks)
+        _guess_lookalikes(nodes, self.marks, self._first_nan_at)
         for node in nodes:
             self._visit(node)
 
@@ -129,7 +131,8 @@ class Guesser:
         """What a module was given stays open while it runs, since its own code may read it again."""
         read = {edge.source for value in held for edge in bad_edges(value, self.marks)}
         for module in node.modules() if read else ():
-            read -= {edge.source for value in module.inputs for edge in value.edges}
+            given = {value.tensor.address for value in module.inputs}
+            read = {source for source in read if source.tensor.address not in given}
         self.open = [item for item in self.open if item not in read and (node, "nesting") not in item.readers]
 
     def _guess_absorbed(self, node: Node) -> None:

@@ -96,7 +96,9 @@ class Origin:
         if not self.bad.is_mask and self._may_be_harmless():
             return
         before, holders = len(self.positions), list(self.holders.items())
-        self.holders = dict(holders[:_FIRST_HOLDERS] + holders[-_LAST_HOLDERS:])
+        modules = set(self.value.node.modules())  # One of them may get the blame.
+        middle = [item for item in holders[_FIRST_HOLDERS:-_LAST_HOLDERS] if item[0].node in modules]
+        self.holders = dict(holders[:_FIRST_HOLDERS] + middle + holders[-_LAST_HOLDERS:])
         self.passed_on &= self.holders.keys()
         self.left_out += before - len(self.positions)
 

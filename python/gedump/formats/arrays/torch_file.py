@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from functools import lru_cache
 
 import msgspec
 
@@ -46,6 +47,7 @@ class _Contents(msgspec.Struct):
     skipped: list[str]
 
 
+@lru_cache(maxsize=256)
 def dtype_of_torch(name: str) -> str:
     """From a name such as "torch.bfloat16", "HalfStorage" or MindSpore's "BFloat16"."""
     bare = name.rpartition(".")[2].removesuffix("Storage")

@@ -12,6 +12,7 @@ from gedump.records.tensor import FLOAT16_MAX, Layout, Role, Stats, Tensor, chec
 
 COUNTS = ("nan", "pos_inf", "neg_inf", "at_highest", "at_lowest")
 """The keys that `gedump.watch` adds to msprobe's, which also tell tensors apart."""
+_IDENTITY = ("Max", "Min", "Mean", "Norm", *COUNTS)
 _WORDS = ("nan", "inf", "infinity")
 
 
@@ -31,12 +32,17 @@ def described_tensors(value: Any) -> Iterator[dict[str, Any]]:
 
 
 def _number(described: dict[str, Any], key: str) -> float:
-    return float(described[key]) if _is_number(described.get(key)) else math.nan
+    value = described.get(key)
+    if type(value) is float:
+        return value
+    return float(described[key]) if _is_number(value) else math.nan
 
 
 def _is_number(value: object) -> bool:
     """Tools that write strict JSON turn NaN and Inf into words."""
-    return isinstance(value, int | float) or (isinstance(value, str) and value.lower().lstrip("+-") in _WORDS)
+    return isinstance(value, (float, int)) or (
+        isinstance(value, str) and value.lower().lstrip("+-") in _WORDS
+    )
 
 
 def _stats(described: dict[str, Any], dtype: str, count: int) -> Stats | None:
@@ -52,9 +58,10 @@ def _stats(described: dict[str, Any], dtype: str, count: int) -> Stats | None:
         is_half and high == FLOAT16_MAX,
         is_half and low == -FLOAT16_MAX,
     )
-    nan, pos_inf, neg_inf, at_highest, at_lowest = (
-        min(max(int(described.get(key, sign)), 0), count) for key, sign in zip(COUNTS, shown, strict=True)
-    )
+    counts = [described.get(key, sign) for key, sign in zip(COUNTS, shown, strict=True)]
+    if not any(counts) and math.isfinite(total := mean * count) and math.isfinite(squares := norm * norm):
+        return Stats(count, low, high, total, squares)
+    nan, pos_inf, neg_inf, at_highest, at_lowest = (min(max(int(found), 0), count) for found in counts)
     if nan or pos_inf or neg_inf:
         high = high if math.isfinite(high) else _number(described, "Max_except_inf_nan")
         low = low if math.isfinite(low) else _number(described, "Min_except_inf_nan")
@@ -100,7 +107,7 @@ def tensor_of(described: dict[str, Any], role: Role, index: int, links: Links) -
     check_shape(shape)
     dtype, count = dtype_of_torch(described["dtype"]), min(math.prod(shape), 1 << 56)
     stats = _stats(described, dtype, count)
-    identity = repr([dtype, count, *map(described.get, ("Max", "Min", "Mean", "Norm", *COUNTS))])
+    identity = repr([dtype, count, *map(described.get, _IDENTITY)])
     return Tensor(
         role=role,
         index=index,

@@ -5,6 +5,7 @@ Full backward hooks on modules would change gradients, so the hooks are those of
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -25,9 +26,12 @@ def _true_gradient(parameter: Any) -> torch.Tensor | None:
 class Gradients:
     def __init__(self, journal: Journal, guard: Guard) -> None:
         self._journal, self._guard = journal, guard
+        self._has_run = False
         self._handles: list[torch.utils.hooks.RemovableHandle] = []
         self._open: dict[str, dict[str, Any]] = {}
         """The entries that may get further gradients."""
+        self._awaited: dict[tuple[str, str], weakref.ref[torch.nn.Module]] = {}
+        """The parameters with a `main_grad`. Older torch calls no hook if autograd is handed nothing."""
 
     def _hook(self, work: Callable[..., None], *args: object) -> Callable[[Any], None]:
         def hook(tensor: Any) -> None:
@@ -38,6 +42,7 @@ class Gradients:
 
     def _unless_capturing(self, work: Callable[..., None], *args: object) -> None:
         if not is_capturing():
+            self._has_run = True
             work(*args)
 
     def follow_call(self, forward: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
@@ -61,6 +66,8 @@ class Gradients:
             ):
                 hook = self._hook(self._accumulated, prefix, key)
                 self._handles.append(item.register_post_accumulate_grad_hook(hook))
+                if hasattr(item, "main_grad"):
+                    self._awaited[prefix, key] = weakref.ref(module)
 
     def _arrives(self, name: str, gradient: torch.Tensor | None) -> None:
         arrived = self._open.setdefault(name, {"input": [], "output": []})["input"]
@@ -74,6 +81,7 @@ class Gradients:
                 self._journal.add(name, self._open.pop(name), None)
 
     def _accumulated(self, prefix: str, key: str, parameter: torch.Tensor) -> None:
+        self._awaited.pop((prefix, key), None)
         name = f"{prefix}.parameters_grad.{self._journal.count(f'{prefix}.{key}.grad')}"
         self._open.setdefault(name, {})[key] = [
             self._journal.observer.values(_true_gradient(parameter), name, key)
@@ -81,10 +89,14 @@ class Gradients:
 
     def end_step(self) -> bool:
         """Returns whether there were gradients, and so may have been an update."""
-        handles, entries = self._handles, self._open
-        self._handles, self._open = [], {}
-        for handle in handles:
-            handle.remove()
+        while self._handles:
+            self._handles.pop().remove()
+        awaited, self._awaited = self._awaited, {}
+        for (prefix, key), reference in awaited.items() if self._has_run else ():
+            if (module := reference()) is not None:
+                self._accumulated(prefix, key, module._parameters[key])
+        entries, had_run = self._open, self._has_run
+        self._open, self._has_run = {}, False
         for name, entry in entries.items():
             self._journal.add(name, entry, None)
-        return bool(entries)
+        return had_run
