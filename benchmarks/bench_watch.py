@@ -1,4 +1,4 @@
-"""What `watch` costs on a device, and what reading its files costs in memory. `watch_cost.py` has its times."""
+"""What `watch` costs on a device, and the memory for reading its files. `watch_cost.py` has its times."""
 
 import importlib.util
 import json

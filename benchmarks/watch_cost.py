@@ -6,12 +6,13 @@ msprobe gets rows too, if mindstudio-probe is installed. Its release 26.2.0 runs
 import importlib.util
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,8 +21,6 @@ from torch import nn
 import gedump
 from harness import Work
 from models import distilgpt2
-
-Recorder = Callable[[Work], None]
 
 WATCH_OPTIONS: dict[str, dict[str, Any]] = {
     "module statistics": {},
@@ -33,8 +32,7 @@ MSPROBE_OPTIONS = {
     "operator statistics": {"task": "statistics", "level": "mix"},
     "module tensors": {"task": "tensor", "level": "L0"},
 }
-TURNS = {"gedump": 5, "msprobe": 1}
-"""msprobe patches torch for good, so no plain run can follow it."""
+PAIRS = 15
 
 
 def works_of(model: Any) -> list[Work]:
@@ -54,54 +52,48 @@ def works_of(model: Any) -> list[Work]:
     return [forward, training, decode]
 
 
-@contextmanager
-def recording(tool: str, level: str, model: nn.Module) -> Iterator[Recorder]:
-    """Gives a function that records a work as one step."""
-
-    def with_watch(work: Work) -> None:
+def seconds(*works: Work) -> float:
+    start = time.perf_counter()
+    for work in works:
         work()
-        watch.step()
-
-    def with_msprobe(work: Work) -> None:
-        debugger.start(model)
-        work()
-        debugger.stop()
-        debugger.step()
-
-    with tempfile.TemporaryDirectory() as folder:
-        if tool == "gedump":
-            with gedump.watch(model, folder, keep=1, **WATCH_OPTIONS[level]) as watch:
-                yield with_watch
-        else:
-            from msprobe.pytorch import PrecisionDebugger
-
-            debugger = PrecisionDebugger(dump_path=folder, **MSPROBE_OPTIONS[level])
-            yield with_msprobe
+    return time.perf_counter() - start
 
 
-def seconds(work: Work, record: Recorder) -> float:
-    """The fastest of some steps, after one in which the weights are read."""
-    times = []
-    for _ in range(4):
-        start = time.perf_counter()
-        record(work)
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
+def ratios_of_watch(level: str, model: nn.Module, folder: str) -> Iterator[float]:
+    """The median over pairs of a plain and a recorded step, since the machine's speed drifts."""
+    watch = gedump.watch(model, folder, keep=1, **WATCH_OPTIONS[level])
+    for work in works_of(model):
+        pairs = []
+        for _ in range(1 + PAIRS):
+            plain = seconds(work)
+            with watch:
+                pairs.append(seconds(work, watch.step) / plain)
+        yield statistics.median(pairs[1:])
+
+
+def ratios_of_msprobe(level: str, model: nn.Module, folder: str) -> Iterator[float]:
+    """msprobe patches torch for good, so all plain steps come first."""
+    works = works_of(model)
+    plain = [statistics.median(seconds(work) for _ in range(5)) for work in works]
+    from msprobe.pytorch import PrecisionDebugger
+
+    debugger = PrecisionDebugger(dump_path=folder, **MSPROBE_OPTIONS[level])
+    for work, own in zip(works, plain, strict=True):
+        step = partial(debugger.start, model), work, debugger.stop, debugger.step
+        yield statistics.median(seconds(*step) for _ in range(5)) / own
+
+
+TOOLS = {"gedump": ratios_of_watch, "msprobe": ratios_of_msprobe}
 
 
 def ratios(tool: str, level: str) -> list[float]:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # msprobe's messages stay out of the table.
-    model, _ = distilgpt2("sdpa")
-    works, plain, recorded = works_of(model), [], []
-    for _ in range(TURNS[tool]):
-        plain.append([seconds(work, lambda work: work()) for work in works])
-        with recording(tool, level, model) as record:
-            recorded.append([seconds(work, record) for work in works])
-    return [min(turn[at] for turn in recorded) / min(turn[at] for turn in plain) for at in range(len(works))]
+    with tempfile.TemporaryDirectory() as folder:
+        return list(TOOLS[tool](level, distilgpt2("sdpa")[0], folder))
 
 
 if __name__ == "__main__":
-    tools = [tool for tool in TURNS if importlib.util.find_spec(tool)]
+    tools = [tool for tool in TOOLS if importlib.util.find_spec(tool)]
     print("| Recorded | Tool | forward | training | decode |\n|---|---|---|---|---|")
     for level in WATCH_OPTIONS:
         for tool in tools:

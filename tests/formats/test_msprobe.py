@@ -179,3 +179,14 @@ def test_the_four_files_of_an_eager_call_are_one_operator(tmp_path):
         "aclnnMul_1/MulAiCore",
         1,
     )
+
+
+@pytest.mark.parametrize("piece", [64, 65, 1000])
+def test_a_file_is_read_in_pieces_of_any_size(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr("gedump.formats.msprobe.entries._PIECE", piece)
+    entries = {
+        f"Module.层{at}.Linear.forward.0": call(tensor(at + 0.5), tensor(at + 1.5)) for at in range(40)
+    }
+    write_step(tmp_path, entries, has_unrecorded_code=True)
+    findings = gedump.analyze(tmp_path)
+    assert (findings.operators, "compiled" in findings.problems[0].message) == (40, True)

@@ -199,7 +199,7 @@ class _Nesting:
             self._link_backward_call(node)
 
     def _link_module(self, node: Node) -> None:
-        """A result that no recorded operator reads before its module ends has gone into that module's code."""
+        """A result that no recorded operator reads before its module ends went into that module's code."""
         for source in (edge.source for value in node.inputs for edge in value.edges):
             if source.node.module in self._unread:
                 self._unread[source.node.module].pop(source, None)

@@ -15,6 +15,7 @@ READERS = (
     dump_records.STATISTICS,
     rank_states.READER,
     module_dump.READER,
+    module_dump.TABLES,
     collectives_file.READER,
     log_file.READER,
     array_file.READER,

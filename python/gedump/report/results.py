@@ -249,6 +249,8 @@ class Extras:
     steps: dict[Step, list[Occurrence]] = field(default_factory=dict)
     """Those with findings come first."""
     workers: list[str] = field(default_factory=list)
+    earlier_failures: set[int] = field(default_factory=set)
+    """The indexes of the `failures` of runs before that of the conclusion."""
 
 
 class Findings(msgspec.Struct, kw_only=True, dict=True):

@@ -195,3 +195,59 @@ def all_members_have_issued_the_call(root):
 @case("no_straggler", [], "inferred")
 def all_members_have_started_the_call(root):
     RecordedJob(4, 1).call(range(4), "tp", state="started").write(root)
+
+
+def status_files(root, numbers, op="ALLREDUCE"):
+    for rank, number in enumerate(numbers):
+        last = {"pg_id": "0", "comm_ids": "all", "op_type": op, "seq": abs(number)}
+        last["status"] = "start" if number > 0 else "end"
+        name = f"torch_hccl_status-{rank}_192.0.2.1_{rank}_{len(numbers)}_77_1775610000000.log"
+        (root / name).write_text(json.dumps({"last_comm_op": [last]}))
+
+
+@case("undecided", [], "unknown")
+def status_files_of_a_running_job_blame_nobody(root):
+    status_files(root, [100, 102, 101, 100])
+    (root / "stderr.log").write_text("gedump: the job ended with exit code 143\n")
+
+
+@case("straggler", [1], "inferred")
+def status_files_before_the_first_collective(root):
+    status_files(root, [1, 1])
+    next(root.glob("*status-1_*")).write_text('{"last_comm_op": []}')
+
+
+@case(None)
+def status_files_do_not_displace_a_clean_exit(root):
+    status_files(root, [9, 9, -8, 9])
+    (root / "stderr.log").write_text("gedump: the job ended with exit code 0\n")
+
+
+@case("host_error", [3], "shown")
+def status_files_do_not_displace_a_ranks_own_exception(root):
+    status_files(root, [9, 9, -8, 9])
+    lines = "Traceback (most recent call last):", '  File "a.py", line 1, in <module>', "KeyError: 1"
+    (root / "stderr.log").write_text("".join(f"[rank3]: {line}\n" for line in lines))
+
+
+@case("no_straggler", [], "inferred")
+def status_files_may_show_a_queued_call_as_started(root):
+    status_files(root, [9, 9, 9, 9])
+
+
+@case("straggler", [2], "inferred")
+def an_open_send_behind_a_finished_receive_is_a_wait(root):
+    job = RecordedJob(3, 1).call([0], "tp", "send 0->1", "completed").call([0], "tp", "send 0->1")
+    job.call([1], "tp", "send 1->2").call([1], "tp", "recv 1<-0", "completed").write(root)
+
+
+@case("straggler", [1], "inferred")
+def an_early_post_does_not_make_a_cycle(root):
+    job = RecordedJob(3, 1).call([1], "tp", "recv 1<-2").call([1], "tp", "send 1->0", "completed")
+    job.call([0], "tp", "recv 0<-1", "completed").call([0, 2], "tp").write(root)
+
+
+@case("straggler", [2], "inferred")
+def a_rank_that_waits_in_one_backend_is_not_late_in_another(root):
+    RecordedJob(2, 2).call([0], "tp").write(root, name="node{host}/gloo_trace_rank_{0}")
+    RecordedJob(4, 1).call([0, 1, 3], "tp").write(root, name="node{host}/hccl_trace_rank_{0}")

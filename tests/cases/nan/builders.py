@@ -595,3 +595,53 @@ def memory_that_a_module_has_freed_is_used_again_outside_it(root):
 def by_order_a_later_tanh_does_not_excuse_saturation_before_a_product(root):
     saturated, clean = values(65504, dtype=np.float16), values(dtype=np.float16)
     by_order(root, ("MatMul", saturated), ("MatMul", clean), ("Tanh", clean))
+
+
+def stage(root, rank, given, result, name="Module.0.Linear.forward.0", **more):
+    write_step(root, {name: call(tensor(given, **more), tensor(result))}, f"rank{rank}")
+
+
+@case("nan", [0], "shown")
+def a_stage_that_received_a_nan_is_not_its_origin(root):
+    first = {"Module.0.Linear.forward.0": call(tensor(1.0), tensor(2.0))}
+    write_step(root, first | {"Module.1.Linear.forward.0": call(tensor(2.0), tensor(NAN))}, "rank0")
+    stage(root, 1, NAN, NAN, requires_grad=True)
+
+
+@case("nan", [1], "shown")
+def a_stage_without_gradients_is_known_by_its_other_modules(root):
+    stage(root, 0, NAN, NAN, "Module.layers.8.Linear.forward.0")
+    stage(root, 1, 1.0, NAN, "Module.layers.7.Linear.forward.0")
+
+
+@case("nan", [0], "inferred")
+def bad_data_belongs_to_the_first_stage(root):
+    for rank in range(3):
+        stage(root, rank, NAN, NAN, requires_grad=rank > 0)
+
+
+@case("nan", [], "unknown")
+def bad_data_of_a_replica_was_not_sent_by_another(root):
+    first = {"Module.0.Linear.forward.0": call(tensor(1.0), tensor(2.0))}
+    write_step(root, first | {"Module.1.SyncBatchNorm.forward.0": call(tensor(2.0), tensor(NAN))}, "rank0")
+    stage(root, 1, NAN, NAN)
+
+
+@case("nan", [1], "shown")
+def a_gathered_weight_belongs_to_the_rank_with_the_bad_shard(root):
+    for rank, shard in enumerate([1.0, NAN, 2.0]):
+        weights = {"weight": tensor(NAN, shard=tensor(shard))}
+        entry = call(tensor(1.0), tensor(NAN), parameters=weights)
+        write_step(root, {"Module.0.Linear.forward.0": entry}, f"rank{rank}")
+
+
+@case("undecided", [], "unknown")
+def an_output_without_statistics_is_not_cleared(root):
+    output = tensor(1.0) | dict.fromkeys(("Max", "Min", "Mean", "Norm"))
+    write_step(root, {"Module.0.Linear.forward.0": call(tensor(1.0), output)})
+
+
+@case("nan", "Module.0.Linear.forward.0", "shown")
+def statistics_may_spell_nan_as_a_word(root):
+    output = tensor(1.0) | dict.fromkeys(("Max", "Min", "Mean", "Norm"), "nan")
+    write_step(root, {"Module.0.Linear.forward.0": call(tensor(1.0), output)})

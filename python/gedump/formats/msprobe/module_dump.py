@@ -39,7 +39,6 @@ _FOLDERS = re.compile(
     r"(?P<root>.*?)(?:/step(?P<step>\d{1,18}))?(?:/(?:rank(?P<rank>\d{1,6})?|(?:proc|pid)\d+))?", re.DOTALL
 )
 _FIRST_SEED_OF_ATTENTION = 4
-_TABLES = ("construct.json", "stack.json")
 
 
 def _where(file: File) -> Where:
@@ -214,8 +213,6 @@ def _is_inside(inner: EntryName, outer: EntryName) -> bool:
 def _claims(file: File, head: Head, request: Request) -> Claim:
     if _HEAD.match(head.data):
         return Claim.CONTENT
-    if file.name in _TABLES and not file.is_named and request.beside(file, "dump.json"):
-        return Claim.COMPANION
     # A job that is killed as it rewrites the file can leave it empty.
     return Claim.ALTERED_NAME if file.name == "dump.json" and _where(file).step is not None else Claim.NO
 
@@ -231,7 +228,7 @@ def _open(files: Sequence[File], request: Request) -> list[ModuleDump | ReadErro
 
 
 def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
-    for file in (file for file in files if file.name not in _TABLES):
+    for file in files:
         reader = _StepReader(file, request)
         try:
             yield from reader.executions()
@@ -242,6 +239,13 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
             yield replace(unread(file, failure, "operators"), where=_where(file))
 
 
+def _claims_table(file: File, head: Head, request: Request) -> Claim:
+    return (
+        Claim.COMPANION if file.name in ("construct.json", "stack.json") and not file.is_named else Claim.NO
+    )
+
+
+TABLES = Reader(name="the tables that are read with a dump.json", claims=_claims_table, read=lambda *_: ())
 READER = Reader(
     name="msprobe's dump.json",
     holds="operators",

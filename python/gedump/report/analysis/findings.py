@@ -41,6 +41,8 @@ def findings_of(
     findings.extras = _extras(found, store)
     if failures:
         findings.lead = places[failures[0]]
+        earlier = (places[item] for item in failures if item.age > failures[0].age)
+        findings.extras.earlier_failures = {index for name, index in earlier if name == "failures"}
         findings.conclusion = leading_conclusion(failures, places, findings)
         if failures[0].age:
             findings.notes.append(say(Fact("files.later_run")))

@@ -36,12 +36,13 @@ def _failures(findings: Findings, lead: int | None) -> Iterator[Section]:
     """One in full, and a line for each other."""
     if findings.failures:
         first = findings.failures[lead or 0]
-        others = [
-            f"{item.time or ''} {item.conclusion.headline}".strip()
-            for item in findings.failures
-            if item is not first
-        ]
-        yield first.conclusion.headline, [*failure_rows(first), ("Also", abridged(others, 5))]
+        others: dict[str, list[str]] = {"Also": [], "Earlier": []}
+        for index, item in enumerate(findings.failures):
+            if item is not first:
+                label = "Earlier" if index in findings.extras.earlier_failures else "Also"
+                others[label].append(f"{item.time or ''} {item.conclusion.headline}".strip())
+        rows = [(label, abridged(lines, 5)) for label, lines in others.items()]
+        yield first.conclusion.headline, [*failure_rows(first), *rows]
     elif count := findings.processes:
         yield f"No failure in what {count:,} {'process' if count == 1 else 'processes'} recorded", []
 
