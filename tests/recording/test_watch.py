@@ -1,6 +1,8 @@
 import argparse
 import collections
 import copy
+import dataclasses
+import json
 import math
 
 import numpy as np
@@ -47,7 +49,9 @@ def test_the_job_stays_bit_identical_and_no_hook_is_left(tmp_path, options, devi
     with gedump.watch(model, tmp_path, **options):
         watched = train(model, 2)
     assert all(map(torch.equal, plain, watched))
-    assert not nn.modules.module._global_forward_hooks
+    assert not any(
+        table for name, table in vars(nn.modules.module).items() if name.startswith("_global_forward")
+    )
     assert not any(parameter._post_accumulate_grad_hooks for parameter in model.parameters())
     findings = gedump.analyze(tmp_path)
     assert (findings.exit_status, len(list(tmp_path.glob("step*/*/dump.json")))) == (0, 3)
@@ -230,9 +234,10 @@ def test_loss_scaling_is_no_fault_and_does_not_use_up_the_warning(tmp_path, recw
 @on_each_device
 def test_the_last_update_is_checked(tmp_path, operators, culprit, device):
     model = nn.Linear(4, 4).to(device)
-    with gedump.watch(model, tmp_path, operators=operators):
+    with gedump.watch(model, tmp_path, operators=operators) as watch:
         model(torch.full([4], 1e30).to(device)).sum().backward()
         torch.optim.SGD(model.parameters(), 1e30, foreach=False).step()
+        watch.step()
     assert gedump.analyze(tmp_path).verdict.op_name.startswith(culprit)
 
 
@@ -315,3 +320,50 @@ def test_the_gradients_of_a_child_that_is_never_called_are_recorded(tmp_path, de
     with gedump.watch(model, tmp_path):
         model(x, x, key_padding_mask=None, value=x)[0].sum().backward()
     assert any("out_proj" in row["op_name"] for row in gedump.load(tmp_path).records())
+
+
+def test_a_result_may_be_a_dataclass(tmp_path):
+    model = nn.Module()
+    model.forward = lambda x: dataclasses.make_dataclass("Result", ["logits"])(x.log())
+    with gedump.watch(model, tmp_path):
+        model(-torch.ones(2))
+    assert gedump.analyze(tmp_path).verdict.kind == "nan"
+
+
+def test_a_weight_that_changes_behind_its_version_in_inference_is_read_again(tmp_path):
+    with gedump.watch(model := nn.Linear(2, 2), tmp_path) as watch, torch.no_grad():
+        for model.weight.data[0, 0] in 1, math.nan:
+            model(torch.ones(2))
+            watch.step()
+    assert gedump.analyze(tmp_path).verdict.is_weight
+
+
+def test_a_gradient_that_comes_after_another_optimizers_step_is_recorded(tmp_path):
+    root, critic = nn.Module(), nn.Linear(2, 1)
+    root.forward = lambda x: (x * 0).sqrt()
+    generator = nn.Sequential(nn.Linear(2, 2), root)
+    with gedump.watch(None, tmp_path):
+        fake = generator(torch.ones(2))
+        for given, model in (fake.detach(), critic), (fake, generator):
+            critic(given).backward()
+            torch.optim.SGD(model.parameters(), 0.1).step()
+    assert gedump.analyze(tmp_path).verdict.op_name.startswith("Module.1.Module.backward")
+
+
+def test_an_optimizer_that_steps_in_backward_ends_one_step_for_each_pass(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    for weight in model.parameters():
+        weight.register_post_accumulate_grad_hook(lambda own: torch.optim.SGD([own], 0.1).step())
+    with gedump.watch(model, tmp_path):
+        for _ in range(2):
+            model(torch.ones(2)).sum().backward()
+    first, second = (json.loads(path.read_text())["data"] for path in tmp_path.glob("step*/*/dump.json"))
+    assert (first.keys(), "Module.0.Linear.backward.0" in first) == (second.keys(), True)
+
+
+def test_a_scaled_gradient_that_arrives_as_inf_gives_no_warning(tmp_path, recwarn):
+    with gedump.watch(model := nn.Linear(2, 2), tmp_path):
+        with torch.autocast("cpu", torch.float16):
+            result = model(torch.zeros(2))
+        (result.float().sum() * 1e6).backward()
+    assert not [item for item in recwarn if "gedump" in str(item.message)]

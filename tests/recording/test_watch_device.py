@@ -110,7 +110,7 @@ def test_a_record_on_the_device_compares_equal_to_that_on_the_cpu(tmp_path, floo
     assert max(tensor.relative_euclidean_distance for tensor in result.tensors) < 1e-4
 
 
-def test_a_step_takes_few_launches_little_memory_and_one_wait(tmp_path, usage, monkeypatch):
+def test_a_step_takes_few_launches_little_memory_and_two_waits(tmp_path, usage, monkeypatch):
     monkeypatch.setattr("gedump.recording.pytorch.device._LOOSE_FIGURES", 64)
     model = nn.Sequential(nn.Embedding(4, 64), *(nn.Linear(64, 64) for _ in range(30))).bfloat16().to("npu")
     model[0].weight = nn.Parameter(torch.zeros(1 << 19, 64, dtype=torch.bfloat16).to("npu"), False)
@@ -122,8 +122,8 @@ def test_a_step_takes_few_launches_little_memory_and_one_wait(tmp_path, usage, m
     usage.reset()
     with gedump.watch(model, tmp_path):
         model(ids).sum().backward()
-    assert len(usage.launches) - plain <= 3.2 * len(list(gedump.load(tmp_path).records()))
-    assert usage.waits == 1
+    assert len(usage.launches) - plain <= 4 * len(list(gedump.load(tmp_path).records()))
+    assert usage.waits == 2  # The second is for the check of the weights at the end.
     # A real kernel widens its input first.
     widened = [4 * math.prod(shape) for name, given in usage.launches if "sum" in name for _, shape in given]
     assert max(widened) == 64 << 20

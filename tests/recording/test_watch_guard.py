@@ -221,3 +221,38 @@ def test_keyword_arguments_are_recorded(tmp_path):
     with gedump.watch(model := nn.Tanh(), tmp_path):
         model(input=torch.full([4], math.nan))
     assert gedump.analyze(tmp_path).verdict.source == "outside"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_strict_export_works_and_leaves_no_gap(tmp_path):
+    with gedump.watch(model := nn.Sequential(nn.Linear(4, 4)), tmp_path):
+        torch.export.export(model, (torch.ones(4),), strict=True)
+        model(torch.ones(4))
+    assert ending(tmp_path) == (0, None)
+
+
+def test_odd_tensors_and_modules_do_not_stop_the_recording(tmp_path):
+    unhashable = type("Unhashable", (nn.Identity,), {"__hash__": None})()
+    with gedump.watch(None, tmp_path, operators=True):
+        unhashable(nn.Identity()(torch.tensor([1.0, 3.0]).expand(1 << 40, 2)))
+        nn.Tanh()(torch.ones(0))
+        torch.func.jvp(lambda x: x * torch.ones(2), (torch.ones(2),), (torch.ones(2),))
+    assert ending(tmp_path) == (0, None)
+    stats = gedump.load(tmp_path)["Module.Identity.forward.0"].outputs[0].stats
+    assert (stats.count, stats.sum) == (1 << 41, 1 << 42)
+
+
+def test_a_call_whose_step_another_thread_has_ended_keeps_its_entry(tmp_path):
+    def forward(x):
+        if x < 0:
+            other = threading.Thread(target=torch.no_grad()(model), args=(-x,))
+            other.start()
+            other.join()
+        return x.log()
+
+    model = nn.Module()
+    model.forward = forward
+    with gedump.watch(None, tmp_path), torch.no_grad():
+        model(-torch.ones(1))
+    findings = gedump.analyze(tmp_path)
+    assert (len({row["op_name"] for row in gedump.load(tmp_path).records()}), findings.exit_status) == (2, 1)

@@ -158,3 +158,13 @@ def test_a_record_says_how_it_ended(tmp_path, end, expected):
     findings = gedump.analyze(tmp_path)
     assert findings.exit_status == (2 if expected else 0)
     assert not expected or expected in findings.conclusion.evidence[0].text
+
+
+def test_a_mask_does_not_use_up_the_kind_of_a_saturation(tmp_path):
+    model = nn.Module()
+    model.forward = lambda high: torch.tensor([-65504, high, 0]).half()
+    with gedump.watch(model, tmp_path, keep=1) as watch:
+        for step in range(9):
+            model(5.0 if step == 4 else 0.0)
+            watch.step()
+    assert steps_in(tmp_path) == [0, 3, 4, 8]

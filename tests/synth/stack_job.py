@@ -86,6 +86,7 @@ def train(rank, store, size, stack, fault):
     timeout = datetime.timedelta(seconds=12 if fault == "times out" else 300)
     dist.init_process_group("gloo", f"file://{store}", timeout, size, rank)
     torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True)  # Unwritten memory then holds NaN, as it may by chance.
     model, run_step = globals()[stack]()
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     workers = {"num_workers": 2, "multiprocessing_context": "fork"} if stack == "ddp" else {}

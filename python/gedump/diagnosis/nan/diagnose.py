@@ -10,7 +10,7 @@ from gedump.diagnosis.finding import Finding, Level
 from gedump.diagnosis.nan.occurrences import Occurrence, Reach, occurrences_in
 from gedump.diagnosis.nan.overflows import overflows_in, without_operator
 from gedump.diagnosis.nan.precedence import in_order
-from gedump.diagnosis.nan.received import mark_received
+from gedump.diagnosis.nan.received import without_received
 from gedump.diagnosis.nan.unchecked import unchecked_tensors
 from gedump.job.parts import grouped
 from gedump.job.runs import Run
@@ -38,8 +38,7 @@ class Repeats:
 def bad_values(run: Run) -> Iterator[Finding]:
     occurrences = list(_occurrences(run))
     _mark_recoveries(occurrences, run.of(Step))
-    mark_received(occurrences)
-    for alike in grouped(in_order(occurrences), _likeness):
+    for alike in grouped(in_order(without_received(occurrences)), _likeness):
         yield _finding(Repeats(alike))
     yield from unchecked_tensors(run.of(Step))
 

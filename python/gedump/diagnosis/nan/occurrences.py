@@ -166,7 +166,8 @@ def _add_doubts(occurrence: Occurrence, origin: Origin, step: Step, unread: Sequ
     """An operator is not blamed for what it may have received from elsewhere."""
     execution = step[occurrence.position]
     is_communicated = occurrence.source == "operator" and is_collective(execution.op_type, execution.op_name)
-    if is_communicated or origin.value.tensor.is_received:
+    is_pending = any(item.tensor.is_received and not item.tensor.stats for item in origin.value.node.inputs)
+    if is_communicated or is_pending or origin.value.tensor.is_received:
         occurrence.source, occurrence.is_received, occurrence.is_weight = "unknown", True, False
         occurrence.facts.append(Fact("nan.from_other_ranks"))
     if origin.value.node.knows_inputs and occurrence.source == "operator":

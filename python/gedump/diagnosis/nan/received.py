@@ -1,4 +1,4 @@
-"""Finds the bad values that one stage of a pipeline only received from another."""
+"""Leaves out the bad values that one stage of a pipeline only received from another."""
 
 from __future__ import annotations
 
@@ -10,23 +10,26 @@ from gedump.records.base import Execution
 from gedump.records.facts import Fact
 
 
-def mark_received(occurrences: Sequence[Occurrence]) -> None:
+def without_received(occurrences: Sequence[Occurrence]) -> list[Occurrence]:
     """Values from outside were sent by a rank that has a bad result of that shape in the same step.
 
     Where several stages got them from outside, activations flow to higher ranks and gradients to lower ones.
     """
+    received = set()
     of_ranks = (item for item in occurrences if item.results and item.record.where.rank is not None)
-    for in_step in grouped(of_ranks, lambda item: item.record.where.step):
+    harmful = (item for item in of_ranks if item.reach is not Reach.HARMLESS)
+    for in_step in grouped(harmful, lambda item: item.record.where.step):
         senders: dict[Shape, Occurrence] = {}
-        for item in sorted(
-            (item for item in in_step if item.reach is not Reach.HARMLESS), key=_upstream_first
-        ):
+        for item in sorted(in_step, key=_upstream_first):
             sender = senders.get(_shape(item)) if _is_from_outside(item) else None
             if sender and _may_have_sent(sender, item):
-                item.is_received = sender.was_passed_on = True
-                item.facts.append(Fact("nan.sent_by", rank=sender.record.where.rank))
+                received.add(item)
+                if not sender.was_passed_on:
+                    sender.facts.append(Fact("nan.passed_on", rank=item.record.where.rank))
+                sender.was_passed_on = True
             for shape in item.results:
                 senders.setdefault(shape, item)
+    return [item for item in occurrences if item not in received]
 
 
 def _is_from_outside(item: Occurrence) -> bool:

@@ -14,6 +14,7 @@ from gedump.formats.arrays.torch_file import dtype_of_torch
 from gedump.records.tensor import Stats
 
 _NAN, _INF, _NEG_INF = Raw(b"NaN"), Raw(b"Infinity"), Raw(b"-Infinity")
+_EXACT_SUMS = 2.0**53
 _FIGURES = {"max": "Max", "min": "Min", "mean": "Mean", "norm": "Norm"}
 _FINITE_FIGURES = {"finite_max": "Max_except_inf_nan", "finite_min": "Min_except_inf_nan"}
 
@@ -85,8 +86,10 @@ def add_figures(described: Described, stats: Stats, *, is_float: bool) -> None:
         described.max, described.min = number(max(infinities + finite)), number(min(infinities + finite))
         described.mean, described.norm = number(sum(infinities)), _INF
     else:
-        described.max, described.min, described.mean = stats.max, stats.min, stats.sum / stats.count
-        # A device cannot square integers exactly, and figures of integers must be equal.
+        described.max, described.min = stats.max, stats.min
+        # Figures of integers must be equal on all devices, so only exact ones are written.
+        if is_float or stats.count * max(stats.max, -stats.min) < _EXACT_SUMS:
+            described.mean = stats.sum / stats.count
         described.norm = math.sqrt(stats.squares) if is_float else None
 
 

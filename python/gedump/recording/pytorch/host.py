@@ -6,6 +6,7 @@ import ctypes
 from typing import Any
 
 import torch
+from msgspec.structs import astuple
 
 from gedump import _core
 from gedump.recording.pytorch.described import names_of
@@ -35,7 +36,12 @@ def host_bytes(tensor: torch.Tensor) -> Any:
 
 
 def stats_on_host(tensor: torch.Tensor) -> Stats:
-    if not is_dense(tensor) or tensor.is_neg():
-        with unseen_by_modes():
-            tensor = tensor.detach().resolve_neg().contiguous()
-    return Stats(*_core.stats_at(tensor.data_ptr(), tensor.nbytes, names_of(tensor.dtype)[1]))
+    if is_dense(tensor) and not tensor.is_neg():
+        return Stats(*_core.stats_at(tensor.data_ptr(), tensor.nbytes, names_of(tensor.dtype)[1]))
+    # An expanded tensor may be far larger than its memory, so each value is read once.
+    shape = [size if stride else 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    with unseen_by_modes():
+        once = tensor.detach().as_strided(shape, tensor.stride()).resolve_neg().contiguous()
+    count, low, high, *sums = astuple(stats_on_host(once))
+    times = tensor.numel() // once.numel()
+    return Stats(count * times, low, high, *(total * times for total in sums))

@@ -18,6 +18,7 @@ from gedump.recording.pytorch.own_record import Identity, OwnRecord
 from gedump.recording.pytorch.saving import Saver
 from gedump.recording.pytorch.step_files import StepFiles
 from gedump.records.recordings import Ending
+from gedump.values.bad_values import Taint
 
 _ENTRIES_PER_WRITE = 256
 _MAX_ON_DEVICE = 1 << 17
@@ -60,6 +61,14 @@ class Journal:
                 options.folder, identity, self._began, None if options.steps else options.keep
             )
         return self._record
+
+    @property
+    def has_something_to_write(self) -> bool:
+        return bool(self._files.parents) or self.has_unrecorded_code
+
+    @property
+    def has_told_of_nan(self) -> bool:
+        return self._faults.worst_told is Taint.NAN
 
     def count(self, name: str) -> int:
         count = self._counts[name]

@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from types import CodeType, FrameType
+from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import torch
 
-
-@dataclass(slots=True)
-class Watched:
-    prefix: str | None
-    """What the names of its entries begin with. `None` if it is not recorded."""
-    called_in: int = -1
-    """The latest step in which it ran."""
+Prefixes: TypeAlias = "WeakKeyDictionary[torch.nn.Module, str]"
+"""What the names of each module's entries begin with. It is empty if the module is not recorded."""
 
 
-def adopt(
-    known: WeakKeyDictionary[torch.nn.Module, Watched], model: torch.nn.Module, only: Sequence[str]
-) -> None:
+def adopt(prefixes: Prefixes, model: torch.nn.Module, only: Sequence[str]) -> None:
     for path, module in model.named_modules():
         is_chosen = not only or any(fnmatchcase(path, glob) for glob in only)
         prefix = ".".join(filter(None, ["Module", path, type(module).__name__]))
-        known.setdefault(module, Watched(prefix if is_chosen else None))
+        prefixes.setdefault(module, prefix if is_chosen else "")
 
 
-def hides_its_children(module: torch.nn.Module) -> bool:
-    """Whether they run as compiled code, in which no hook is called."""
-    is_compiled = module._compiled_call_impl is not None or isinstance(module, torch.jit.ScriptModule)
-    forward = vars(module).get("forward") or getattr(type(module), "forward", None)
-    return bool(module._modules) and (is_compiled or hasattr(forward, "_torchdynamo_orig_callable"))
+def _callers() -> Iterator[CodeType]:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        yield frame.f_code
+        frame = frame.f_back
+
+
+def is_probing_shapes() -> bool:
+    """torch's pipelines first run each stage on unwritten memory, to learn its shapes."""
+    if "torch.distributed.pipelining" not in sys.modules:
+        return False
+    return any(
+        code.co_name.endswith("_inference") and "/pipelining/" in code.co_filename for code in _callers()
+    )
+
+
+def is_moving_shards() -> bool:
+    """FSDP2 copies weights and gradients through flat buffers, which belong to no module."""
+    return any("/_fsdp_" in code.co_filename for code in _callers())

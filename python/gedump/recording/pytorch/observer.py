@@ -53,7 +53,9 @@ def _has_values(tensor: torch.Tensor) -> bool:
     """Not those of `vmap` and `grad`, of the meta device, or whose storage was freed."""
     if not torch._C._has_storage(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         return False
-    return not tensor.is_nested and not tensor.is_meta and tensor.untyped_storage().nbytes() > 0
+    if tensor.is_nested or tensor.is_meta:
+        return False
+    return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes()) or not tensor.numel()
 
 
 def _placement(placement: Any) -> dict[str, Any]:
@@ -65,6 +67,7 @@ def _placement(placement: Any) -> dict[str, Any]:
 class Observer:
     def __init__(self, saver: Saver | None, on_bad: Callable[[Place, Tensor], None]) -> None:
         self.weights, self.device = Weights(), DeviceReader()
+        self.bad_tensors = 0
         self._saver, self._on_bad = saver, on_bad
 
     def values(self, value: Any, entry: str, label: str, depth: int = 0) -> Any:
@@ -127,7 +130,7 @@ class Observer:
         view = tensor.shape, tensor.stride(), tensor.dtype
         if (described := weight.views.get(view)) is None:
             described = weight.views[view] = self._read(tensor, entry, label)
-            described.parameter = weight.name
+            described.parameter, described.shard = weight.name, weight.shard or UNSET
         return described
 
     def _read(self, tensor: torch.Tensor, entry: str, label: str) -> Described:
@@ -150,6 +153,7 @@ class Observer:
         is_float = dtype.is_floating_point or dtype.is_complex
         add_figures(described, stats, is_float=is_float)
         if is_float and (stats.non_finite or stats.at_highest or stats.at_lowest):
+            self.bad_tensors += 1
             self._on_bad(Place(entry, label), Tensor(dtype=names_of(dtype)[1], stats=stats))
 
     def fetch(self) -> None:

@@ -15,6 +15,7 @@ from gedump.recording.pytorch.recorder import Recorder
 from gedump.values.operators import Kind, kind_of
 
 _MAX_UNWRITTEN = 256
+_ONLY_PLUMBING = ("profiler", "prim", "fsdp")
 
 
 class _Plan(NamedTuple):
@@ -39,7 +40,7 @@ def _plan(op: Any) -> _Plan | None:
     namespace, _, name = op._schema.name.partition("::")
     # Under inference_mode a cast arrives as `to`, which counts as a view since it may return its input.
     is_view = (op.is_view and name != "to") or name in ("_unsafe_view", "resize_", "set_")
-    if is_view or namespace in ("profiler", "prim") or kind_of(name) is Kind.BLIND:
+    if is_view or namespace in _ONLY_PLUMBING or kind_of(name) is Kind.BLIND:
         return None
     arguments = list(enumerate(op._schema.arguments))
     caches = frozenset(at for at, item in arguments if is_cache(item.name))

@@ -18,6 +18,8 @@ class Pace:
     def __init__(self, options: Options) -> None:
         self.is_set_by_job = options.has_model and bool(options.steps)
         """Whether an optimizer or `step()` has ended a step, or can be expected to."""
+        self.is_step_over = False
+        """The job has ended it at a moment when nothing could be written."""
         self._may_be_a_server = not options.has_model
         self._calls: Counter[int] = Counter()
 
@@ -25,6 +27,8 @@ class Pace:
         self._calls[id(model)] += 1
 
     def is_step_full(self, model: torch.nn.Module) -> bool:
+        if self.is_step_over:
+            return True
         if self.is_set_by_job:
             limit = _CALLS_AT_MOST
         elif self._may_be_a_server and not torch.is_grad_enabled():
@@ -35,3 +39,4 @@ class Pace:
 
     def end_step(self) -> None:
         self._calls.clear()
+        self.is_step_over = False

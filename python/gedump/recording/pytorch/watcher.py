@@ -17,10 +17,12 @@ import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from gedump.recording.pytorch import compiling
 from gedump.recording.pytorch.journal import is_in_a_group
+from gedump.recording.pytorch.models import adopt
 from gedump.recording.pytorch.operators import OperatorMode
 from gedump.recording.pytorch.options import Options
-from gedump.recording.pytorch.recorder import Known, Recorder
+from gedump.recording.pytorch.recorder import Recorder
 
 _ENTERED: list[Watch] = []
 
@@ -30,8 +32,8 @@ class Watch:
 
     def __init__(self, model: torch.nn.Module | None, options: Options) -> None:
         self._model = None if model is None else weakref.ref(model)
-        self._recorder = Recorder(options, Known())
-        self._hooks = ExitStack()
+        self._recorder = Recorder(options, weakref.WeakKeyDictionary())
+        self._entered, self._module_hooks = ExitStack(), ExitStack()
         self._has_exit_handler = False
 
     def __enter__(self) -> Watch:
@@ -39,32 +41,46 @@ class Watch:
         return self
 
     def _enter(self) -> None:
-        recorder = self._recorder
-        os.makedirs(recorder.options.folder, exist_ok=True)
+        options = self._recorder.options
+        os.makedirs(options.folder, exist_ok=True)
         if self._model and (model := self._model()) is not None:
-            recorder.adopt(model)
-        recorder.journal.mark(None)
-        with ExitStack() as hooks:
+            adopt(self._recorder.prefixes, model, options.only)
+        self._recorder.journal.mark(None)
+        with ExitStack() as stack:
             _ENTERED.append(self)
-            hooks.callback(_ENTERED.remove, self)
-            hooks.enter_context(modules.register_module_forward_pre_hook(self._before_module))
-            hooks.enter_context(self._register_after_module())
-            hooks.enter_context(register_optimizer_step_post_hook(self._after_optimizer))
-            _silence_the_warning_about_our_hooks(hooks)
-            if recorder.options.operators:
-                hooks.enter_context(OperatorMode(lambda: self._recorder))
-            self._hooks = hooks.pop_all()
+            stack.callback(_ENTERED.remove, self)
+            compiling.LISTENERS.append(self._note_compiled_code)
+            stack.callback(compiling.LISTENERS.remove, self._note_compiled_code)
+            stack.callback(self._module_hooks.close)
+            self._add_module_hooks()
+            stack.enter_context(register_optimizer_step_post_hook(self._after_optimizer))
+            stack.enter_context(compiling.no_warning_of_hooks())
+            stack.enter_context(
+                compiling.exports_without_hooks(self._module_hooks.close, self._add_module_hooks)
+            )
+            if options.operators:
+                stack.enter_context(OperatorMode(lambda: self._recorder))
+            self._entered = stack.pop_all()
 
-    def _register_after_module(self) -> Any:
-        register = modules.register_module_forward_hook
+    def _add_module_hooks(self) -> None:
+        if self not in _ENTERED:
+            return
+        hooks, register = self._module_hooks, modules.register_module_forward_hook
+        hooks.enter_context(modules.register_module_forward_pre_hook(self._before_module))
         if "with_kwargs" in inspect.signature(register).parameters:
-            return register(self._after_module, with_kwargs=True, always_call=True)
-        return register(self._after_module_before_torch_2_6, always_call=True)
+            handle = hooks.enter_context(register(self._after_module, with_kwargs=True, always_call=True))
+            # torch's handle forgets this table.
+            hooks.callback(modules._global_forward_hooks_with_kwargs.pop, handle.id, None)
+        else:
+            hooks.enter_context(register(self._after_module_before_torch_2_6, always_call=True))
+
+    def _note_compiled_code(self) -> None:
+        self._recorder.journal.has_unrecorded_code = True
 
     def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
         if self in _ENTERED:
             with suppress(Exception):
-                self._hooks.close()
+                self._entered.close()
             self._recorder.guard.run(self._recorder.close, error)
 
     def step(self) -> None:
@@ -78,7 +94,7 @@ class Watch:
 
     def _before_module(self, module: torch.nn.Module, args: Any) -> None:
         if torch.compiler.is_compiling():
-            _note_compiled_code(type(module).__name__)
+            compiling.note_compiled_code()
         else:
             self._recorder.guard.run(self._begin_call, module, args)
 
@@ -116,32 +132,8 @@ class Watch:
         """Whatever the parent has begun is the parent's to write, and so is its rank."""
         parents = self._recorder
         was_off, parents.guard.is_off = parents.guard.is_off, True
-        self._recorder = Recorder(parents.options, parents.known, may_be_a_rank=not is_in_a_group())
+        self._recorder = Recorder(parents.options, parents.prefixes, may_be_a_rank=not is_in_a_group())
         self._recorder.guard.is_off, self._has_exit_handler = was_off, False
-        for watched in parents.known.values():
-            watched.called_in = -1
-
-
-def _note_compiled_code(class_name: str) -> bool:
-    """The compiler calls this while it traces, and keeps only the result. So the graph has no side effect."""
-    for watch in _ENTERED:
-        recorder = watch._recorder
-        if not recorder.options.has_model or any(
-            type(item).__name__ == class_name for item in recorder.known
-        ):
-            recorder.journal.has_unrecorded_code = True
-    return True
-
-
-# What `torch.compiler.assume_constant_result` does, without its import of the whole compiler.
-vars(_note_compiled_code)["_dynamo_marked_constant"] = True
-
-
-def _silence_the_warning_about_our_hooks(hooks: ExitStack) -> None:
-    """A compiled module warns of global hooks at each call, and a job may turn warnings into errors."""
-    if original := vars(modules).get("_has_any_global_hook"):
-        vars(modules)["_has_any_global_hook"] = lambda: False
-        hooks.callback(vars(modules).update, _has_any_global_hook=original)
 
 
 def _after_fork() -> None:

@@ -19,6 +19,7 @@ class Weight:
     name: str
     state: tuple[int, int]
     """Its address and its version."""
+    shard: Described | None
     views: dict[Hashable, Described] = field(default_factory=dict)
     """An operator may get it transposed, or a part of it."""
 
@@ -34,13 +35,19 @@ class Weights:
         )
         self._owners: dict[int, tuple[weakref.ref[torch.nn.Module], str]] = {}
         """By address."""
+        self.shards: dict[tuple[int, str], tuple[int, Described | None]] = {}
+        """By module and name, the id and the description of each sharded weight."""
 
-    def forget(self) -> None:
+    def forget(self, module: torch.nn.Module | None = None) -> None:
         """An update through `.data` leaves a weight's version as it was."""
-        self._known.clear()
+        if module is None:
+            self._known.clear()
+        else:
+            self._known.pop(module, None)
 
     def end_step(self) -> None:
         self._owners.clear()
+        self.shards.clear()
 
     def note(self, module: torch.nn.Module) -> None:
         for name, item in module._parameters.items():
@@ -52,7 +59,7 @@ class Weights:
         if (known := self._known.get(module)) is None:
             known = self._known[module] = {}
         if (weight := known.get(name)) is None or weight.state != state:
-            weight = known[name] = Weight(name, state)
+            weight = known[name] = Weight(name, state, self.shards.get((id(module), name), (0, None))[1])
         return weight
 
     def at(self, address: int) -> Weight | None:
