@@ -80,6 +80,11 @@ def test_a_signal_to_us_or_to_the_group_is_one_signal_to_the_job(tmp_path, numbe
         ("echo a; sleep 0.3; exit 3", "{} 2>&1 | grep -m1 -x a"),
         ("(sleep 1.5; echo late) & echo early", "{}"),
         ("kill -HUP $$; echo alive", "trap '' HUP; {}"),
+        (
+            "exit 7",
+            "python3 -c 'import os, sys, signal as s; s.signal(s.SIGCHLD, s.SIG_IGN); "
+            "os.execvp(sys.argv[1], sys.argv[1:])' {}",
+        ),
         ("seq 300000", "{} | (sleep 1; tail -1)"),
     ],
 )
@@ -165,3 +170,23 @@ sys.meta_path.append(type("Old", (), {"find_module": lambda *_: None})())
 import torch
 """
     assert "ModuleNotFoundError" in start(tmp_path, "-c", script).communicate()[1]
+
+
+def test_a_job_that_dies_of_ctrl_c_takes_us_with_it(tmp_path):
+    assert subprocess.run([*command_of(tmp_path), "sh", "-c", "kill -INT $$"]).returncode == -signal.SIGINT
+
+
+@pytest.mark.parametrize(("mode", "status"), [(None, 127), (0o644, 126), (0o755, 5)])
+def test_a_command_starts_as_in_a_shell(tmp_path, mode, status):
+    if mode:
+        (tmp_path / "script").write_text("exit 5")
+        (tmp_path / "script").chmod(mode)
+    assert subprocess.run([*command_of(tmp_path), tmp_path / "script"]).returncode == status
+
+
+@pytest.mark.parametrize(
+    ("options", "script"), [(["--watch"], "true"), ([], 'rm "$GEDUMP_RUN_FOLDER"/*.log')]
+)
+def test_evidence_that_was_asked_for_and_is_not_there_is_no_all_clear(tmp_path, options, script):
+    subprocess.run([*command_of(tmp_path, *options), "sh", "-c", script], check=True)
+    assert gedump.analyze(tmp_path).conclusion.cause == "unfinished"

@@ -74,3 +74,14 @@ def test_entries_that_may_point_to_freed_events_are_never_read(tmp_path, script,
 
 def test_an_old_release_gets_a_clear_message(tmp_path):
     assert "release 7.1 or later" in run(tmp_path, "time.sleep(1)", IS_OLD="1")[1]
+
+
+def test_an_open_stall_stays_if_a_wrapper_hides_the_failure(tmp_path):
+    assert "hccl_trace_rank_0" in run(tmp_path, STALLS.replace("exit(1)", "os._exit(0)"))[2]
+
+
+def test_a_second_stall_is_saved_after_the_first_has_passed(tmp_path):
+    passes = STALLS.replace("exit(1)", 'torch_npu.counts["last_completed_collective"] = "6"')
+    second = STALLS.replace('"6"', '"7"').replace("answer*", "answer-2*")
+    run(tmp_path, passes + second)
+    assert [path.name for path in tmp_path.glob("evidence/[!.]*/stall*")] == ["stall.2"]

@@ -98,8 +98,7 @@ def train(rank, store, size, stack, fault):
         optimizer.zero_grad()
     if fault == "is slow" and rank == 0:
         raise OSError("cannot upload")
-    dist.barrier()
-    dist.destroy_process_group()
+    dist.barrier()  # The group is not destroyed, since torch 2.5 can hang in that.
 
 
 def main(folder, stack, fault, then=None):

@@ -9,7 +9,8 @@ from functools import lru_cache
 from gedump.records.where import Where
 from gedump.storage.file import Folder
 
-LIBRARY_FOLDERS = ["/torch/", "/torch_npu/", "/contextlib.py", "/threading.py", "<frozen ", "??"]
+_STANDARD_LIBRARY = ["/contextlib.py", "/multiprocessing/", "/queue.py", "/selectors.py", "/threading.py"]
+LIBRARY_FOLDERS = ["/torch/", "/torch_npu/", *_STANDARD_LIBRARY, "<frozen ", "??"]
 """A frame of a stack in one of these is not the user's code."""
 
 MESSAGES_OF_RUN = "/.gedump"

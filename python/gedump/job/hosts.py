@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
+_DUMPS_OF_RUN = re.compile(r"/stall(\.\d+)?$")
+
+
+def without_stall(root: str) -> str:
+    """`gedump run` saves each stall in a folder of its own, below that of the host."""
+    return _DUMPS_OF_RUN.sub("", root)
+
 
 def host_names(roots: Iterable[str]) -> dict[str, str]:
+    roots = set(roots)
+    hosts = {root: above if (above := without_stall(root)) in roots else root for root in roots}
+    names = _folder_names(hosts.values())
+    return {root: names[host] for root, host in hosts.items()}
+
+
+def _folder_names(roots: Iterable[str]) -> dict[str, str]:
     """Names each root by its last folder. Where several end alike, by the folders that tell them apart."""
     namesakes = defaultdict(list)
     for root in set(roots):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gedump.job import clocks
 from gedump.job.clocks import CLOCK_SKEW_SECONDS, MAX_ZONE_SECONDS, SAME_RUN_SECONDS
+from gedump.job.hosts import without_stall
 from gedump.job.ranks import HostDevice, RankSource, device_of
 from gedump.job.selection import Selection
 from gedump.job.steps import Step
@@ -209,7 +210,10 @@ def _belong_together(some: dict[int, CallTrace], others: dict[int, CallTrace]) -
     # The names may differ, since a prefix can hold the name of the host.
     is_same_kind = (one.source == "status") == (other.source == "status")
     is_near = clocks.distance(one.at, other.at) <= CLOCK_SKEW_SECONDS
-    return is_same_kind and is_near and some.keys().isdisjoint(others)
+    root = other.where.root
+    hosts = {without_stall(trace.where.root) for trace in some.values() if trace.where.root != root}
+    is_other_stall = root != without_stall(root) and without_stall(root) in hosts
+    return is_same_kind and is_near and not is_other_stall and some.keys().isdisjoint(others)
 
 
 @dataclass

@@ -251,3 +251,27 @@ def an_early_post_does_not_make_a_cycle(root):
 def a_rank_that_waits_in_one_backend_is_not_late_in_another(root):
     RecordedJob(2, 2).call([0], "tp").write(root, name="node{host}/gloo_trace_rank_{0}")
     RecordedJob(4, 1).call([0, 1, 3], "tp").write(root, name="node{host}/hccl_trace_rank_{0}")
+
+
+@case("straggler", [1], "inferred")
+def a_group_that_was_made_again_counts_from_the_start(root):
+    def made_again(dump):
+        again = [
+            entry | {"collective_seq_id": entry["collective_seq_id"] - 3} for entry in dump["entries"][6:]
+        ]
+        return dump | {"entries": dump["entries"][:6] + again}
+
+    job = RecordedJob(2, 1).call([0, 1], "tp", state="completed").call([0], "tp")
+    job.write(root, change=made_again)
+
+
+@case("missing_rank", [0], "inferred")
+def two_stalls_of_one_host_are_not_one_dump(root):
+    def later(dump):
+        return dump | {
+            "entries": [entry | {"time_created_ns": START_NS + 10**10} for entry in dump["entries"]]
+        }
+
+    job = RecordedJob(2, 1).call([0, 1], "tp")
+    job.write(root / "node" / "stall", without=[1])
+    job.write(root / "node" / "stall.2", without=[0], change=later)

@@ -21,12 +21,14 @@ def _undecided(
 ) -> Finding:
     headline = Fact("flight_recorder.undecided")
     return hang.finding(
-        "undecided", Level.UNDECIDED, headline, facts + _code(chain), chain, suspects=suspects
+        "undecided", Level.UNDECIDED, headline, facts + _code(hang, chain), chain, suspects=suspects
     )
 
 
-def _code(chain: Sequence[OpenCall]) -> list[Fact]:
-    return [Fact("flight_recorder.code", site=item.call.site) for item in chain[:1] if item.call.site]
+def _code(hang: CollectiveHang, chain: Sequence[OpenCall]) -> list[Fact]:
+    """A dump may lack the stacks of its calls. A rank that waits is then still in the call."""
+    sites = (item.call.site or hang.sites.get(item.waiters[0]) for item in chain[:1])
+    return [Fact("flight_recorder.code", site=site) for site in sites if site]
 
 
 def dumps_of_different_moments(hang: CollectiveHang) -> Finding | None:
@@ -94,7 +96,7 @@ def straggler(hang: CollectiveHang) -> Finding | None:
     facts = [Fact("flight_recorder.still_in", rank=item.waiters[0], place=item.place) for item in frozen]
     chain = hang.open.chain_to(culprits) or frozen[:1]
     headline = Fact("flight_recorder.straggler", ranks=culprits, place=chain[0].place)
-    return hang.finding("straggler", Level.HANG, headline, facts + _code(chain), chain, culprits)
+    return hang.finding("straggler", Level.HANG, headline, facts + _code(hang, chain), chain, culprits)
 
 
 def rank_without_a_dump(hang: CollectiveHang) -> Finding | None:
@@ -106,11 +108,11 @@ def rank_without_a_dump(hang: CollectiveHang) -> Finding | None:
         return _undecided(hang, [Fact("flight_recorder.may_be_unread", ranks=ranks)], chain, ranks)
     are_together = any(len(absent.intersection(item.awaited)) > 1 for item in chain)
     if are_together or not enough_files(len(hang.traces), hang.open.snapshot.world_size):
-        facts = [Fact("flight_recorder.more_dumps_needed", ranks=ranks), *_code(chain)]
+        facts = [Fact("flight_recorder.more_dumps_needed", ranks=ranks), *_code(hang, chain)]
         headline = Fact("flight_recorder.some_rank_missing", place=chain[0].place)
         return hang.finding("missing_rank", Level.SYMPTOM, headline, facts, chain, suspects=ranks)
     headline = Fact("flight_recorder.missing_rank", ranks=ranks, place=chain[0].place)
-    return hang.finding("missing_rank", Level.HANG, headline, _code(chain), chain, ranks)
+    return hang.finding("missing_rank", Level.HANG, headline, _code(hang, chain), chain, ranks)
 
 
 def deadlock(hang: CollectiveHang) -> Finding | None:
@@ -126,9 +128,9 @@ def deadlock(hang: CollectiveHang) -> Finding | None:
         why = Fact("flight_recorder.smaller_side", ranks=culprits)
     else:
         return hang.finding(
-            "deadlock", Level.HANG_WITHOUT_CULPRIT, headline, _code(chain), chain, suspects=cycle
+            "deadlock", Level.HANG_WITHOUT_CULPRIT, headline, _code(hang, chain), chain, suspects=cycle
         )
-    return hang.finding("deadlock", Level.HANG, headline, [why, *_code(chain)], chain, culprits)
+    return hang.finding("deadlock", Level.HANG, headline, [why, *_code(hang, chain)], chain, culprits)
 
 
 def _left_its_order(hang: CollectiveHang, rank: int) -> bool:
@@ -162,7 +164,7 @@ def all_members_present(hang: CollectiveHang) -> Finding | None:
     headline = Fact("flight_recorder.no_straggler", place=stuck[0].place)
     chain = stuck + hang.open.chain_to(suspects)
     finding = hang.finding(
-        "no_straggler", Level.SYMPTOM, headline, [why, *_code(chain)], chain, suspects=suspects
+        "no_straggler", Level.SYMPTOM, headline, [why, *_code(hang, chain)], chain, suspects=suspects
     )
     finding.certainty = "inferred"
     return finding

@@ -101,6 +101,7 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
     unnamed = groups.pop("", GroupConfig())
     for name in used.keys() - groups.keys():
         groups[name] = GroupConfig(used[name], unnamed.ranks if len(used) == 1 else "")
+    recording.calls = _of_latest_groups(recording.calls)
     calls = [_call(entry, recording) for entry in recording.calls]
     is_wrapped = recording.first_record > 0
     # torch_npu lists a group when its first call begins, and makes the entry after the set-up.
@@ -122,6 +123,18 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
             call.is_p2p > entry.is_p2p for call, entry in zip(calls, recording.calls, strict=True)
         ),
     )
+
+
+def _of_latest_groups(entries: list[_Entry]) -> list[_Entry]:
+    """A group that is destroyed and made again has the same name, and counts from 1 again."""
+    numbers: dict[str, int] = {}
+    begins: dict[str, int] = {}
+    for at, entry in enumerate(entries):
+        if entry.number < numbers.get(entry.group, 0) and not entry.is_p2p:
+            begins[entry.group] = at
+        if not entry.is_p2p:
+            numbers[entry.group] = entry.number
+    return [entry for at, entry in enumerate(entries) if at >= begins.get(entry.group, 0)]
 
 
 def _call(entry: _Entry, recording: _Recording) -> Call:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import socket
 import threading
 import time
@@ -11,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gedump.errors import cause
-from gedump.formats.record_file import OF_RUN, RecordWriter
+from gedump.formats.record_file import FOLDER_OF_WATCH, OF_RUN, RecordWriter
 from gedump.recording.launcher.output import LOG_OF_ERRORS, Output, reserve_closed_streams
 from gedump.recording.launcher.process import run_job
 from gedump.recording.launcher.settings import (
@@ -22,7 +23,7 @@ from gedump.recording.launcher.settings import (
 )
 from gedump.recording.launcher.signals import Signals
 from gedump.recording.launcher.stalls import Stalls
-from gedump.recording.launcher.startup._gedump_in_job.messages import ranks_in
+from gedump.recording.launcher.startup._gedump_in_job.messages import has_all_ranks, ranks_in
 from gedump.recording.launcher.startup._gedump_in_job.monitor import tell
 from gedump.recording.launcher.status_files import StatusFiles
 from gedump.records.recordings import RecordState
@@ -47,6 +48,9 @@ def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float,
     with suppress(KeyboardInterrupt):
         if status:
             explain(f"the job ended with status {status}", evidence.paths())
+    if code == -signal.SIGINT:  # A shell ends its loop only if the command died of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     return status
 
 
@@ -84,15 +88,13 @@ class _Evidence:
             tell(f"set {name}={value}")
         tell("added a start-up hook to the front of PYTHONPATH")
         environ = os.environ | settings | helper_settings(self._folder, os.environ, stall, watch=watch)
-        attendant, code = threading.Thread(target=self._attend, daemon=True), None
+        attendant = threading.Thread(target=self._attend, daemon=True)
         attendant.start()
-        try:
-            code = run_job(command, environ, self._output, signals)
-            return code
-        finally:
-            self._has_ended.set()
-            attendant.join()
-            self._finish(code)
+        code = run_job(command, environ, self._output, signals)
+        self._has_ended.set()
+        attendant.join()
+        self._finish(code, watch=watch)
+        return code
 
     def _attend(self) -> None:
         next_heartbeat = 0.0
@@ -112,21 +114,23 @@ class _Evidence:
         with suppress(OSError):
             self._record.save()
 
-    def _finish(self, code: int | None) -> None:
-        """`code` is `None` if the job could not be started."""
+    def _finish(self, code: int, *, watch: bool) -> None:
         state, failure = self._record.state, self._output.finish()
         try:
             with open(os.path.join(self._folder, LOG_OF_ERRORS), "a", encoding="ascii") as log:
-                log.write("" if code is None else f"\ngedump: the job ended with exit code {code}\n")
+                log.write(f"\ngedump: the job ended with exit code {code}\n")
         except OSError as error:
             failure = failure or cause(error)
-        state.exit_status, state.ending = code, "finished"
-        if code is None:
-            state.ending, state.reason = "stopped", "the job could not be started"
-        elif failure:
-            state.ending, state.reason = "stopped", f"the copy of the output is not whole ({failure})"
+        if failure:
+            state.reason = f"the copy of the output is not whole ({failure})"
+        elif watch and not os.path.isdir(os.path.join(self._folder, FOLDER_OF_WATCH)):
+            state.reason = (
+                "--watch saw no PyTorch model; a script that sets PYTHONPATH must keep its old value"
+            )
+        if state.reason:
             tell(state.reason)
-        self._stalls.remove_passed(has_succeeded=code == 0)
+        state.exit_status, state.ending = code, "stopped" if state.reason else "finished"
+        self._stalls.remove_passed()
         self._save()
         if self._status_files:
             self._status_files.remove()
@@ -134,7 +138,7 @@ class _Evidence:
     def _folders_of_job(self) -> list[str]:
         """Ours, and those whose records have changed meanwhile, unless ours already has all ranks."""
         ranks, (root, own) = ranks_in(self._folder), os.path.split(self._folder)
-        if ranks and len({item.rank for item in ranks}) >= max(item.world_size for item in ranks):
+        if has_all_ranks(self._folder):
             return [self._folder]
         names = [name for name, now in _records_in(root).items() if now != self._records_at_start.get(name)]
         # Without ranks, another folder of this host is that of another job.

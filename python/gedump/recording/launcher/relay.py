@@ -60,6 +60,9 @@ class _Log:
             time.sleep(0.002)
         if self._done < given:
             self.failure = "the disk was too slow"
+        with suppress(OSError):
+            if not os.fstat(self._descriptor).st_nlink:
+                self.failure = "the log was removed"
 
 
 class _Channel(threading.Thread):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from gedump.recording.launcher.startup._gedump_in_job import messages
@@ -20,25 +21,20 @@ class Stalls:
         self._deadlines: dict[int, float] = {}
         self._told: set[int] = set()
 
-    def _with_dumps_here(self) -> dict[int, bool]:
-        """For each, whether it is still open."""
-        stalls = messages.stalls_in(self._root)
-        still_open = {stall.number for stall in stalls if stall.state == "stalled"}
-        numbers = {stall.number for stall in stalls} - self._earlier
-        return {
-            number: number in still_open
-            for number in numbers
-            if os.path.isdir(messages.dump_folder(self._folder, number))
-        }
+    def _with_dumps_here(self) -> dict[int, set[str]]:
+        """By number, the states."""
+        states = defaultdict(set)
+        for stall in messages.stalls_in(self._root):
+            folder = messages.dump_folder(self._folder, stall.number)
+            if stall.number not in self._earlier and os.path.isdir(folder):
+                states[stall.number].add(stall.state)
+        return states
 
     def is_new_one_saved(self) -> bool:
-        for number, is_open in self._with_dumps_here().items():
+        for number, states in self._with_dumps_here().items():
             deadline = self._deadlines.setdefault(number, time.monotonic() + _ANSWER_SECONDS)
-            if (
-                is_open
-                and number not in self._told
-                and (time.monotonic() > deadline or self._all_saved(number))
-            ):
+            is_new = "stalled" in states and number not in self._told
+            if is_new and (time.monotonic() > deadline or self._all_saved(number)):
                 self._told.add(number)
                 return True
         return False
@@ -50,12 +46,9 @@ class Stalls:
                 return False
         return True
 
-    def remove_passed(self, *, has_succeeded: bool = False) -> bool:
+    def remove_passed(self) -> bool:
         """Their dumps would blame a rank that was only slow. Returns whether one of them had been told."""
-        ranks = [item.rank for item in messages.ranks_in(self._folder)] if has_succeeded else []
-        # A job that succeeded after a restart may have hung before it.
-        all_passed = has_succeeded and len(ranks) == len(set(ranks))
-        passed = {number for number, is_open in self._with_dumps_here().items() if all_passed or not is_open}
+        passed = {number for number, states in self._with_dumps_here().items() if states == {"passed"}}
         for number in passed:
             shutil.rmtree(messages.dump_folder(self._folder, number), ignore_errors=True)
         return not passed.isdisjoint(self._told)

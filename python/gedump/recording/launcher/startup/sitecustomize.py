@@ -69,7 +69,7 @@ def _attach(name):
 
 def _run_the_shadowed_module():
     # type: () -> None
-    rest = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
+    rest = [folder for folder in sys.path if not os.path.isdir(os.path.join(folder, _PACKAGE))]
     if sys.version_info[0] == 2:  # noqa: UP036
         finders = [__import__("pkgutil").get_importer(folder) for folder in rest]
         loaders = [finder.find_module("sitecustomize") for finder in finders if finder]

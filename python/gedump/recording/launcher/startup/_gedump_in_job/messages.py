@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 FOLDER = ".gedump"
 """There is one in the output folder, for stalls, and one in each host's folder, for its ranks."""
-_STALL = re.compile(r"(stalled|passed)-(\d{1,9})-(\w+)-(\w+)")
+_STALL = re.compile(r"(stalled|failed|passed)-(\d{1,9})-(\w+)-(\w+)")
 _RANK = re.compile(r"rank-(\d{1,9})-(\d{1,9})-(\d{1,9})")
 
 
 class Stall(NamedTuple):
     state: str
+    """"stalled" and then perhaps "passed", or "failed" if a collective has raised."""
     number: int
     """Stalls that are open at the same time share it, and so share a folder of dumps."""
     job: str
@@ -78,6 +79,11 @@ def ranks_in(host_folder: str) -> list[Rank]:
     return [
         Rank(*map(int, name.groups())) for name in filter(None, map(_RANK.fullmatch, _names(host_folder)))
     ]
+
+
+def has_all_ranks(host_folder: str) -> bool:
+    ranks = ranks_in(host_folder)
+    return bool(ranks) and len({item.rank for item in ranks}) >= max(item.world_size for item in ranks)
 
 
 def post_rank(host_folder: str, rank: Rank) -> None:

@@ -10,13 +10,13 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Hashable
+import zlib
 from contextlib import suppress
 from typing import Any
 
 from . import messages
 from .messages import Rank, Stall
-from .recorders import Recorder, recorders_of, what_is_missing
+from .recorders import OpenCall, Recorder, recorders_of, what_is_missing
 
 _POLL_SECONDS = 0.5
 _POLL_SECONDS_IN_A_STALL = 0.1
@@ -38,8 +38,8 @@ class _Calls:
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.overdue: set[Hashable] = set()
-        self._since: dict[Hashable, float] = {}
+        self.overdue: set[OpenCall] = set()
+        self._since: dict[OpenCall, float] = {}
         self._issued_at_stall: object = None
 
     def look(self, limit: float, *, is_sound_exit: bool = False) -> bool:
@@ -47,7 +47,8 @@ class _Calls:
         now, timeouts = time.monotonic(), self.recorder.open_calls()
         self._since = {call: self._since.get(call, now) for call in timeouts}
         issued = [own.get("last_enqueued_collective") for own in self.recorder.status.values()]
-        has_passed = False
+        # A rank that ends by itself was not waiting for its sends and receives.
+        has_passed = is_sound_exit and any(call.is_p2p for call in self.overdue)
         if self.overdue - timeouts.keys():
             if not (is_sound_exit or issued != self._issued_at_stall or self.recorder.tells_failures()):
                 return False
@@ -67,8 +68,8 @@ class Monitor:
         self._root, self._limit = os.path.dirname(self._folder), float(os.environ["GEDUMP_RUN_STALL"])
         self._of_earlier_starts = messages.stalls_in(self._root)
         self._rank: Rank | None = None
-        self._job = ""
         self._calls: list[_Calls] = []
+        self._failure: BaseException | None = None
         self._answered: set[Stall] = set()
         self._is_ending, self._lock = False, threading.Lock()
         # `threading` does not list such a thread, so a job that joins all threads does not wait for it.
@@ -81,7 +82,8 @@ class Monitor:
             while not self._is_ending:
                 is_stalled = any(calls.overdue for calls in self._calls)
                 time.sleep(_POLL_SECONDS_IN_A_STALL if is_stalled else _POLL_SECONDS)
-                with self._lock:
+                # The folder of a stall is removed as soon as the job gets past it.
+                with self._lock, suppress(FileNotFoundError):
                     if not self._is_ending and self._is_a_rank():
                         self._look()
                         self._answer()
@@ -97,52 +99,61 @@ class Monitor:
                 recorders = recorders_of(self._torch)
                 if (missing := what_is_missing(self._torch, recorders)) and rank.rank == 0:
                     tell(missing)
-                port = re.sub(r"\W", "", os.environ.get("MASTER_PORT", ""))
-                self._rank, self._job = rank, f"{rank.world_size}_{port}"
-                self._calls = list(map(_Calls, recorders))
+                self._rank, self._calls = rank, list(map(_Calls, recorders))
                 messages.post_rank(self._folder, rank)
         return self._rank is not None
 
+    def _job(self) -> str:
+        """What all ranks of this job have in common, and other jobs in the output folder have not."""
+        assert self._rank
+        if messages.has_all_ranks(self._folder):
+            return f"{zlib.crc32(os.fsencode(self._folder)):x}"
+        return re.sub(r"\W", "", f"{self._rank.world_size}_{os.environ.get('MASTER_PORT', '')}")
+
     def _open_stalls(self) -> set[Stall]:
         stalls = messages.stalls_in(self._root) - self._of_earlier_starts
-        return {stall for stall in stalls if stall.state == "stalled" and stall.job == self._job}
+        stalls = {stall for stall in stalls if stall.state != "passed"}
+        job = self._job() if stalls else None
+        return {stall for stall in stalls if stall.job == job}
 
     def _look(self, *, is_sound_exit: bool = False) -> None:
         for calls in self._calls:
             if calls.look(self._limit, is_sound_exit=is_sound_exit):
                 # Ranks that are still stalled report it again.
-                for stall in self._open_stalls():
+                for stall in (stall for stall in self._open_stalls() if stall.state == "stalled"):
                     messages.mark_passed(self._root, stall)
             if calls.overdue and not is_sound_exit:
-                self._report(calls.recorder.backend)
+                self._report("stalled", calls.recorder.backend)
 
-    def _report(self, backend: str) -> None:
+    def _report(self, state: str, backend: str) -> None:
         highest = max((stall.number for stall in messages.stalls_in(self._root)), default=0)
         stalls = self._open_stalls()
         if not any(stall.backend == backend for stall in stalls):
             number = max((stall.number for stall in stalls), default=highest + 1)
-            messages.post_stall(self._root, Stall("stalled", number, self._job, backend))
+            messages.post_stall(self._root, Stall(state, number, self._job(), backend))
 
     def _answer(self) -> None:
         stalls = self._open_stalls()
-        for number in {stall.number for stall in stalls - self._answered}:
+        new, self._answered = stalls - self._answered, self._answered | stalls
+        for number in {stall.number for stall in new}:
             self._save(number, {stall.backend for stall in stalls})
-        self._answered |= stalls
 
     def _save(self, number: int, stalled_backends: set[str]) -> None:
         assert self._rank
         folder, rank = messages.dump_folder(self._folder, number), self._rank.rank
         with suppress(FileExistsError):
             os.mkdir(folder)
-        stack = traceback.format_stack(sys._current_frames().get(threading.main_thread().ident or 0))
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        stack = (
+            traceback.format_tb(self._failure.__traceback__)
+            if self._failure
+            else traceback.format_stack(frame)
+        )
         text = f"pid: {os.getpid()}\nthread <_MainThread(MainThread)>:\n{''.join(stack)}"
         self._write(os.path.join(folder, f"trace_rank_{rank}_py_traceback"), text.encode(errors="replace"))
-        recorders = [calls.recorder for calls in self._calls]
-        # The first dump with stacks can take seconds, and the rank may be killed before that.
-        for with_stacks in False, True:
-            for recorder in (item for item in recorders if item.status or item.backend in stalled_backends):
-                if content := recorder.dump(with_stacks=with_stacks):
-                    self._write(os.path.join(folder, f"{recorder.backend}_trace_rank_{rank}"), content)
+        for recorder in (calls.recorder for calls in self._calls):
+            if (recorder.status or recorder.backend in stalled_backends) and (content := recorder.dump()):
+                self._write(os.path.join(folder, f"{recorder.backend}_trace_rank_{rank}"), content)
         messages.post_answer(self._folder, number, rank)
 
     def _write(self, path: str, content: bytes) -> None:
@@ -157,7 +168,8 @@ class Monitor:
         if was_ending or not self._lock.acquire(timeout=_EXIT_SECONDS):
             return
         with suppress(Exception):
-            if not _is_of_a_backend(error):
+            self._failure = _error_of_a_backend(error)
+            if not self._failure:
                 self._look(is_sound_exit=True)
             elif self._is_a_rank():
                 self._save_all_ranks()
@@ -165,7 +177,7 @@ class Monitor:
     def _save_all_ranks(self) -> None:
         for calls in self._calls if not self._open_stalls() else ():
             if calls.recorder.open_calls() or (calls.recorder.status and not calls.recorder.tells_failures()):
-                self._report(calls.recorder.backend)
+                self._report("failed", calls.recorder.backend)
         deadline = time.monotonic() + _EXIT_SECONDS
         self._answer()
         for number in {stall.number for stall in self._open_stalls()}:
@@ -175,7 +187,7 @@ class Monitor:
                 time.sleep(_POLL_SECONDS_IN_A_STALL)
 
 
-def _is_of_a_backend(error: BaseException | None) -> bool:
+def _error_of_a_backend(error: BaseException | None) -> BaseException | None:
     """torch.multiprocessing turns a rank's exception into a `SystemExit`."""
     cause = error.__context__ if isinstance(error, SystemExit) else error
-    return isinstance(cause, RuntimeError) and bool(_OF_A_BACKEND.search(repr(cause)))
+    return cause if isinstance(cause, RuntimeError) and _OF_A_BACKEND.search(repr(cause)) else None

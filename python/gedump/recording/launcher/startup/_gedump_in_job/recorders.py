@@ -7,11 +7,15 @@ import json
 import math
 import os
 import sys
-from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 _DEFAULT_HCCL_TIMEOUT = 1836
+
+
+class OpenCall(NamedTuple):
+    identity: object
+    is_p2p: bool = False
 
 
 class Recorder:
@@ -23,23 +27,27 @@ class Recorder:
         """For each group, its counts of calls at the last look."""
         self._pickle, self._json = getattr(native, function), getattr(native, f"{function}_json")
 
-    def open_calls(self) -> dict[Hashable, float]:
+    def open_calls(self) -> dict[OpenCall, float]:
         """Each with its timeout in seconds."""
         dump = json.loads(self._json(True, True))
         self.status = dump.get("pg_status") or {}
         entries = [entry for entry in dump.get("entries", []) if not entry["retired"]]
-        # A receive may be posted hours early, so it stalls only while no other call is made.
-        return {
-            (entry["time_created_ns"], entry.get("is_p2p") and str(self.status)): _timeout_of(entry)
-            for entry in entries
-        }
+        return {self._call_of(entry): _timeout_of(entry) for entry in entries}
+
+    def _call_of(self, entry: dict[str, Any]) -> OpenCall:
+        """A receive may be posted hours early, so it counts as new whenever another call is made."""
+        if entry.get("is_p2p"):
+            return OpenCall((entry["time_created_ns"], str(self.status)), is_p2p=True)
+        return OpenCall(entry["time_created_ns"])
 
     def tells_failures(self) -> bool:
         """Older gloo ends a call that has failed like any other."""
         return any(entry.get("state") == "completed" for entry in json.loads(self._json()).get("entries", []))
 
-    def dump(self, *, with_stacks: bool) -> bytes | None:
-        return bytes(self._pickle() if with_stacks else self._pickle(True, False, False))
+    def dump(self) -> bytes | None:
+        """For stacks, torch imports its compiler, whose modules would then keep the job's group alive."""
+        with_stacks = "torch._inductor.codecache" in sys.modules
+        return bytes(self._pickle(True, with_stacks, False))
 
 
 def _timeout_of(entry: dict[str, Any]) -> float:
@@ -55,20 +63,24 @@ class HcclRecorder(Recorder):
 
     has_captured = False
 
-    def open_calls(self) -> dict[Hashable, float]:
+    def open_calls(self) -> dict[OpenCall, float]:
         self.status = json.loads(self._json(False)).get("pg_status") or {}
         counts = {
             group: (int(own["last_completed_collective"]), int(own["last_enqueued_collective"]))
             for group, own in self.status.items()
         }
-        return {(group, done): _hccl_timeout() for group, (done, issued) in counts.items() if issued > done}
+        return {
+            OpenCall((group, done)): _hccl_timeout()
+            for group, (done, issued) in counts.items()
+            if issued > done
+        }
 
     def tells_failures(self) -> bool:
         return True
 
-    def dump(self, *, with_stacks: bool) -> bytes | None:
+    def dump(self) -> bytes | None:
         is_unwatched = _setting("HCCL_ASYNC_ERROR_HANDLING", "0") or _setting("HCCL_BLOCKING_WAIT", "1")
-        return None if self.has_captured or is_unwatched else super().dump(with_stacks=with_stacks)
+        return None if self.has_captured or is_unwatched else super().dump()
 
 
 def _setting(name: str, value: str) -> bool:
@@ -121,6 +133,6 @@ def what_is_missing(torch: Any, recorders: list[Recorder]) -> str | None:
     uses_hccl = "hccl" in backend or (backend == "undefined" and "torch_npu" in sys.modules)
     if uses_hccl and "hccl" not in found:
         return "stalls of HCCL are seen only with torch_npu of release 7.1 or later"
-    if backend == "gloo" and "gloo" not in found:
+    if not uses_hccl and backend in ("gloo", "undefined") and "gloo" not in found:
         return f"stalls of gloo are not seen, since torch {torch.__version__} has no Flight Recorder for it"
     return None
