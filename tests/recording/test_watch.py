@@ -17,6 +17,7 @@ pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:gedump")]
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
+        torch.manual_seed(0)
         self.body = nn.Sequential(nn.Linear(8, 8), nn.ReLU(inplace=True), nn.Linear(8, 8))
         self.layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
 
@@ -31,7 +32,7 @@ def train(model, steps, spoil_at=None):
             model.body[2].weight.data[0, 0] = math.nan
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, device.type == "cpu"):
-            model(torch.linspace(-1, 1, 48).view(2, 3, 8).to(device)).float().pow(3).sum().backward()
+            model(torch.linspace(-1, 1, 48).view(2, 3, 8).to(device)).float().pow(3).mean().backward()
         optimizer.step()
     with torch.inference_mode():
         return [
@@ -367,3 +368,17 @@ def test_a_scaled_gradient_that_arrives_as_inf_gives_no_warning(tmp_path, recwar
             result = model(torch.zeros(2))
         (result.float().sum() * 1e6).backward()
     assert not [item for item in recwarn if "gedump" in str(item.message)]
+
+
+@on_each_device
+def test_a_tied_weight_and_its_gradient_are_in_both_modules(tmp_path, device):
+    model = nn.Sequential(*(nn.Linear(2, 2, bias=False) for _ in range(2))).to(device)
+    model[1].weight, norms = model[0].weight, []
+    with gedump.watch(model, tmp_path):
+        for _ in range(2):
+            model(torch.ones(2).to(device)).sum().backward()
+            norms += [model[0].weight.grad.norm().item()] * 2
+    data = json.loads(next(tmp_path.rglob("dump.json")).read_text())["data"]
+    found = [data[f"Module.{at}.Linear.parameters_grad.{count}"] for count in (0, 1) for at in (0, 1)]
+    assert [entry["weight"][0]["Norm"] for entry in found] == pytest.approx(norms)
+    assert data["Module.1.Linear.forward.0"]["parameters"] == data["Module.0.Linear.forward.0"]["parameters"]

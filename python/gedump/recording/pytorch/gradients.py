@@ -48,6 +48,7 @@ class Gradients:
         self._has_run = False
         self._handles: _Handles = {}
         self._handles_before: _Handles = {}
+        self._names: dict[object, list[tuple[str, str]]] = {}
         self._open: dict[str, dict[str, Any]] = {}
         """The entries that may get further gradients."""
         self._awaited: dict[tuple[str, str], weakref.ref[torch.nn.Module]] = {}
@@ -79,12 +80,22 @@ class Gradients:
     def follow_parameters(self, module: torch.nn.Module, prefix: str) -> None:
         for key, item in module._parameters.items():
             if _takes_gradients(item):
-                if before := self._handles_before.pop((id(module), key), None):
-                    before.remove()
-                hook = self._hook(self._accumulated, prefix, key)
-                self._handles[id(module), key] = item.register_post_accumulate_grad_hook(hook)
+                self._names_of(item).append((prefix, key))
                 if hasattr(item, "main_grad"):
                     self._awaited[prefix, key] = weakref.ref(module)
+
+    def _names_of(self, parameter: torch.Tensor) -> list[tuple[str, str]]:
+        """Hooks it once in a step. A tied weight has a name in each of its modules."""
+        key = "parameter", id(parameter)
+        if before := self._handles_before.pop(key, None):
+            before.remove()
+        if key not in self._handles or self._handles[key].id not in (
+            parameter._post_accumulate_grad_hooks or ()
+        ):
+            self._names[key] = []
+            hook = self._hook(self._accumulated, self._names[key])
+            self._handles[key] = parameter.register_post_accumulate_grad_hook(hook)
+        return self._names[key]
 
     def _name_of(self, call: _Backward) -> str:
         if call.step != self._journal.step:
@@ -104,21 +115,23 @@ class Gradients:
             if len(left) == call.inputs:
                 self._journal.add(name, self._open.pop(name), None)
 
-    def _accumulated(self, prefix: str, key: str, parameter: torch.Tensor) -> None:
-        self._awaited.pop((prefix, key), None)
-        name = f"{prefix}.parameters_grad.{self._journal.count(f'{prefix}.{key}.grad')}"
-        gradient = self._journal.observer.values(_true_gradient(parameter), name, key)
-        self._open.setdefault(name, {})[key] = [gradient]
+    def _accumulated(self, names: list[tuple[str, str]], parameter: torch.Tensor) -> None:
+        gradient = None
+        for prefix, key in names:
+            self._awaited.pop((prefix, key), None)
+            name = f"{prefix}.parameters_grad.{self._journal.count(f'{prefix}.{key}.grad')}"
+            gradient = gradient or self._journal.observer.values(_true_gradient(parameter), name, key)
+            self._open.setdefault(name, {})[key] = [gradient]
 
     def end_step(self) -> bool:
         """Returns whether there were gradients, and so may have been an update."""
         for handle in self._handles_before.values():
             handle.remove()
-        self._handles_before, self._handles = self._handles, {}
+        self._handles_before, self._handles, self._names = self._handles, {}, {}
         awaited, self._awaited = self._awaited, {}
         for (prefix, key), reference in awaited.items() if self._has_run else ():
             if (module := reference()) is not None:
-                self._accumulated(prefix, key, module._parameters[key])
+                self._accumulated([(prefix, key)], module._parameters[key])
         entries, had_run = self._open, self._has_run
         self._open, self._has_run = {}, False
         for name, entry in entries.items():

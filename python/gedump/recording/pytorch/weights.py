@@ -43,7 +43,8 @@ class Weights:
         if module is None:
             self._known.clear()
         else:
-            self._known.pop(module, None)
+            for weight in self._known.get(module, {}).values():
+                weight.views.clear()
 
     def end_step(self) -> None:
         self._owners.clear()
@@ -51,10 +52,17 @@ class Weights:
 
     def note(self, module: torch.nn.Module) -> None:
         for name, item in module._parameters.items():
-            if type(item) is torch.nn.Parameter and torch._C._has_storage(item):
+            if type(item) is torch.nn.Parameter and torch._C._has_storage(item) and not self._owner_of(item):
                 self._owners[item.data_ptr()] = weakref.ref(module), name
 
+    def _owner_of(self, tensor: torch.Tensor) -> tuple[torch.nn.Module, str] | None:
+        """A tied weight belongs to the first of its modules that has run in this step."""
+        if not (owner := self._owners.get(tensor.data_ptr())) or (module := owner[0]()) is None:
+            return None
+        return (module, owner[1]) if module._parameters.get(owner[1]) is tensor else None
+
     def named(self, module: torch.nn.Module, name: str, tensor: torch.Tensor) -> Weight:
+        module, name = self._owner_of(tensor) or (module, name)
         state = tensor.data_ptr(), version_of(tensor)
         if (known := self._known.get(module)) is None:
             known = self._known[module] = {}
