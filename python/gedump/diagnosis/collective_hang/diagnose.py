@@ -35,17 +35,20 @@ def collective_hangs(run: Run) -> Iterator[Finding]:
             yield note(Fact("flight_recorder.stale", ranks=sorted(ranks)))
             calls = open_calls_of(Snapshot({rank: traces[rank] for rank in traces if rank not in ranks}))
         unread = {item.where.rank for item in run.of(Unread) if item.may_hold in ("collectives", "anything")}
-        stacks = {(stack.where.root, stack.where.rank): stack.site for stack in run.of(PythonStack)}
-        if calls.snapshot.is_of_status_files:  # `gedump run` saves its stacks one folder below them.
-            stacks |= {(root.rpartition("/")[0], rank): site for (root, rank), site in stacks.items()}
-        sites = {
-            rank: stacks[key] for rank, item in traces.items() if (key := (item.where.root, rank)) in stacks
-        }
-        finding = first_that_applies(RULES, CollectiveHang(calls, unread, sites))
+        finding = first_that_applies(RULES, CollectiveHang(calls, unread, _sites(run, dump, calls.snapshot)))
         # Each backend has its own recorder, and a rank that waits in one looks late in another.
         if finding and len(run.of(CallDump)) > 1:
             finding.may_be_victims = True
         yield finding or all_clear(Fact("flight_recorder.all_finished", count=len(traces)))
+
+
+def _sites(run: Run, dump: CallDump, snapshot: Snapshot) -> dict[int, str]:
+    """Where each rank of `dump` stood in its script, if its Python stack was saved."""
+    stacks = {(stack.where.root, stack.where.rank): stack.site for stack in run.of(PythonStack)}
+    if snapshot.is_of_status_files:  # `gedump run` saves its stacks one folder below them.
+        stacks |= {(root.rpartition("/")[0], rank): site for (root, rank), site in stacks.items()}
+    keys = {rank: (trace.where.root, rank) for rank, trace in dump.traces.items()}
+    return {rank: stacks[key] for rank, key in keys.items() if key in stacks}
 
 
 def _has_succeeded(run: Run) -> bool:
