@@ -231,6 +231,23 @@ def test_loss_scaling_is_no_fault_and_does_not_use_up_the_warning(tmp_path, recw
     assert (gedump.analyze(tmp_path).exit_status, told) == ((1, [True]) if spoil_at else (0, []))
 
 
+@pytest.mark.parametrize(("operators", "culprit"), [(False, "Module.1.Threshold"), (True, "Aten.threshold")])
+def test_an_overflow_that_the_scaler_skips_hides_no_later_fault(tmp_path, operators, culprit):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 8), nn.Threshold(0, 0), nn.Linear(8, 1))
+    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.01), torch.amp.GradScaler("cpu", 2.0**30)
+    with gedump.watch(model, tmp_path, operators=operators):
+        for value in [0] * 3 + [math.nan] * 6:
+            model[1].value = value
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = model(torch.randn(3, 4)).float().pow(2).mean()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert gedump.analyze(tmp_path).verdict.op_name.startswith(culprit)
+
+
 @pytest.mark.parametrize(("operators", "culprit"), [(False, "Module.Linear"), (True, "Aten.add_")])
 @on_each_device
 def test_the_last_update_is_checked(tmp_path, operators, culprit, device):

@@ -38,6 +38,7 @@ class Repeats:
 def bad_values(run: Run) -> Iterator[Finding]:
     occurrences = list(_occurrences(run))
     _mark_recoveries(occurrences, run.of(Step))
+    _mark_skipped_updates(occurrences)
     for alike in grouped(in_order(without_received(occurrences)), _likeness):
         yield _finding(Repeats(alike))
     yield from unchecked_tensors(run.of(Step))
@@ -87,6 +88,14 @@ def _mark_recovered(item: Occurrence, sound_step: int) -> None:
     elif item.reach is Reach.END_OF_STEP:
         item.reach = Reach.RECOVERED
         item.facts.append(Fact("nan.recovered", step=sound_step))
+
+
+def _mark_skipped_updates(occurrences: Sequence[Occurrence]) -> None:
+    """A step goes on while the scaler skips its update. A NaN in the loss makes it skip for ever."""
+    spoiled = {item.step for item in occurrences if item.spoils_the_loss}
+    for item in occurrences:
+        if item.step in spoiled and _is_of_loss_scaling(item):
+            item.reach = Reach.HARMLESS
 
 
 def _is_of_loss_scaling(item: Occurrence) -> bool:

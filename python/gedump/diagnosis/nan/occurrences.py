@@ -62,6 +62,8 @@ class Occurrence:
     """Whether another rank had the values first."""
     was_passed_on: bool = False
     """Whether another rank received them from here."""
+    spoils_the_loss: bool = False
+    """Whether it is a NaN that a forward pass made, and that went on into the gradients."""
     results: frozenset[Shape] = frozenset()
     """In a module dump, the outputs that hold them."""
     is_guessed: bool = False
@@ -138,6 +140,7 @@ def _occurrence(origin: Origin, step: Step, reach: Reach) -> Occurrence:
         tensor=tensor,
         is_mask=origin.bad.is_mask,
         is_weight=origin.is_weight,
+        spoils_the_loss=_spoils_the_loss(origin, value, step),
         is_guessed=not has_inputs and not step.is_loose,
         results=frozenset(map(_shape, filter(_is_of_a_module_dumps_output, origin.holders))),
         linked_by="address" if has_inputs and tensor.address and not has_guesses else "order",
@@ -145,6 +148,12 @@ def _occurrence(origin: Origin, step: Step, reach: Reach) -> Occurrence:
         last_affected=step[later[-1]].op_name if later else None,
         facts=facts_of(origin, value, later, step),
     )
+
+
+def _spoils_the_loss(origin: Origin, value: Value, step: Step) -> bool:
+    if value.is_input or origin.marks[value].taint is not Taint.NAN or not origin.positions:
+        return False
+    return step[origin.positions[-1]].is_gradient and not step[value.node.position].is_gradient
 
 
 def _is_of_a_module_dumps_output(value: Value) -> bool:
