@@ -66,7 +66,8 @@ def test_a_removed_folder_is_not_made_again(tmp_path):
         for step in range(4):
             model(torch.full([4], math.nan if step == 0 else 1.0))
             watch.step()
-            shutil.rmtree(tmp_path / "dumps", ignore_errors=True) if step == 1 else None
+            if step == 1:
+                shutil.rmtree(tmp_path / "dumps", ignore_errors=True)
     assert list(tmp_path.iterdir()) == []
 
 

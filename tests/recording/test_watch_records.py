@@ -88,7 +88,8 @@ def test_a_servers_steps_end_by_themselves_and_reach_the_disk_at_once(tmp_path, 
 )
 def test_a_step_of_a_given_model_ends_by_itself_only_when_it_is_long(tmp_path, calls, ends_a_step, steps):
     with gedump.watch(model := nn.Identity(), tmp_path) as watch, torch.no_grad():
-        watch.step() if ends_a_step else None
+        if ends_a_step:
+            watch.step()
         for _ in range(calls):
             model(torch.ones(1))
     assert steps_in(tmp_path) == steps

@@ -70,8 +70,6 @@ def spoil(fault, model, batch):
         getattr(weight, "_local_tensor", weight)[0, 0] = math.nan
     elif fault == "nan batch":
         batch[0, 0] = math.nan
-    elif fault == "inf batch":
-        batch[0, 0] = math.inf
     elif fault == "nan gradient":
         model[1].register_forward_hook(lambda *given: given[2] + (given[2] * 0).sqrt())
     elif fault in ("hangs", "times out", "is slow"):

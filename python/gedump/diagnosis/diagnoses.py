@@ -25,12 +25,13 @@ DIAGNOSES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
 
 
 def diagnose(runs: Sequence[Run]) -> Iterator[Finding]:
-    found: list[tuple[Run, Finding]] = []
+    found: list[Finding] = []
     for diagnosis in DIAGNOSES:
         for run in runs:
             for finding in diagnosis(run):
                 finding.age, finding.rule = run.age, finding.rule or diagnosis.__name__
-                found.append((run, finding))
-    failed = {run.age for run, finding in found if finding.level < Level.UNFINISHED}
-    for run, finding in found:
-        yield note(finding.facts[0]) if finding.level is Level.UNFINISHED and run.age in failed else finding
+                found.append(finding)
+    failed = {finding.age for finding in found if finding.level < Level.UNFINISHED}
+    for finding in found:
+        is_explained = finding.level is Level.UNFINISHED and finding.age in failed
+        yield note(finding.facts[0]) if is_explained else finding

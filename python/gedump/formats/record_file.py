@@ -20,6 +20,7 @@ from gedump.storage.file import File
 
 ENDING = ".record.json"
 OF_RUN = f"run{ENDING}"
+LOG_OF_ERRORS = "stderr.log"
 FOLDER_OF_WATCH = "records"
 _NAME = re.compile(r"(run|rank\d+|proc\d+)\.record\.json")
 _MAX_SIZE = 16 << 20

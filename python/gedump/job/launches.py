@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from functools import cache
 
+from gedump.formats.record_file import LOG_OF_ERRORS
 from gedump.job.starts import starts_of
 from gedump.job.store import Store
 from gedump.records.logs import LogStream
@@ -17,7 +18,7 @@ def by_launch(store: Store) -> list[Store]:
     ages = {item.where.root: age for age, launch in enumerate(launches) for item in launch.recordings}
     # A folder of format version 2 has no record, and is older than those beside it that have one.
     parents = set(map(posixpath.dirname, ages))
-    for file in (stream.file for stream in store.of(LogStream) if stream.file.name == "stderr.log"):
+    for file in (stream.file for stream in store.of(LogStream) if stream.file.name == LOG_OF_ERRORS):
         if posixpath.dirname(file.folder.location) in parents:
             ages.setdefault(file.folder.location, len(launches))
     if not any(ages.values()):

@@ -11,6 +11,7 @@ from gedump.diagnosis.collective_hang.snapshot import Snapshot
 from gedump.diagnosis.finding import Finding, all_clear, first_that_applies, note
 from gedump.job import clocks
 from gedump.job.attempts import Attempt
+from gedump.job.hosts import without_stall
 from gedump.job.parts import CallDump
 from gedump.job.runs import Run
 from gedump.records.base import Unread
@@ -22,13 +23,12 @@ def collective_hangs(run: Run) -> Iterator[Finding]:
     for dump in run.of(CallDump):
         traces, calls = dump.traces, open_calls_of(Snapshot(dump.traces))
         # Status files are written all the time, and not only when something is wrong.
-        if calls.snapshot.is_of_status_files and _has_succeeded(run):
-            continue
-        if calls.ran_on_between_files() or (
-            calls.snapshot.is_of_status_files and calls.moved_while_dumping()
-        ):
-            yield note(Fact("flight_recorder.status_moved"))
-            continue
+        if calls.snapshot.is_of_status_files:
+            if _has_succeeded(run):
+                continue
+            if calls.ran_on_between_files() or calls.moved_while_dumping():
+                yield note(Fact("flight_recorder.status_moved"))
+                continue
         # A rank that fails to dump leaves the file of an earlier dump in place.
         if calls.moved_while_dumping() and (stale := clocks.stale(list(traces.values()))):
             ranks = {trace.where.rank or 0 for trace in stale}
@@ -46,7 +46,7 @@ def _sites(run: Run, dump: CallDump, snapshot: Snapshot) -> dict[int, str]:
     """Where each rank of `dump` stood in its script, if its Python stack was saved."""
     stacks = {(stack.where.root, stack.where.rank): stack.site for stack in run.of(PythonStack)}
     if snapshot.is_of_status_files:  # `gedump run` saves its stacks one folder below them.
-        stacks |= {(root.rpartition("/")[0], rank): site for (root, rank), site in stacks.items()}
+        stacks |= {(without_stall(root), rank): site for (root, rank), site in stacks.items()}
     keys = {rank: (trace.where.root, rank) for rank, trace in dump.traces.items()}
     return {rank: stacks[key] for rank, key in keys.items() if key in stacks}
 

@@ -92,7 +92,7 @@ class OpenCalls:
         return any(
             call.number - 1 > max(self._lowest[snapshot.group(rank, call.group)], 0)
             for rank, call in calls
-            if call.op in _NEED_EVERYONE and snapshot.is_of_status_files
+            if call.op in _NEED_EVERYONE
         )
 
     def oldest(self, rank: int) -> Call | None:

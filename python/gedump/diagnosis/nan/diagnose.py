@@ -15,7 +15,7 @@ from gedump.diagnosis.nan.unchecked import unchecked_tensors
 from gedump.job.parts import grouped
 from gedump.job.runs import Run
 from gedump.job.steps import Step
-from gedump.records.base import Execution, Overflow, Unread
+from gedump.records.base import Overflow, Unread
 from gedump.records.facts import Fact
 from gedump.records.where import Process
 
@@ -100,7 +100,7 @@ def _mark_skipped_updates(occurrences: Sequence[Occurrence]) -> None:
 
 def _is_of_loss_scaling(item: Occurrence) -> bool:
     """It overflows gradients on purpose, and skips that step. In float16, NaN follows at once."""
-    if not (isinstance(item.record, Execution) and item.record.is_gradient and item.tensor):
+    if not (item.is_gradient and item.tensor):
         return False
     return item.kind == "inf" or item.tensor.dtype == "FLOAT16"
 

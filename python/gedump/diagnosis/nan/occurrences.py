@@ -78,6 +78,10 @@ class Occurrence:
     def op_name(self) -> str | None:
         return self.record.op_name if isinstance(self.record, Execution) else None
 
+    @property
+    def is_gradient(self) -> bool:
+        return isinstance(self.record, Execution) and self.record.is_gradient
+
 
 def occurrences_in(step: Step, unread: Sequence[Unread]) -> Iterator[Occurrence]:
     """`unread` are the files that may hold further operators of the step."""
@@ -130,9 +134,12 @@ def _occurrence(origin: Origin, step: Step, reach: Reach) -> Occurrence:
     later = [position for position in origin.positions if position > node.position]
     has_inputs = value.is_input or node.knows_inputs
     has_guesses = any(edge and edge.link == "order" for edge in origin.holders.values())
+    record, last = step[node.position], step[later[-1]] if later else None
+    kind = _KINDS.get(origin.marks[value].taint, "inf")
+    is_made_in_forward = not value.is_input and not record.is_gradient
     return Occurrence(
-        kind=_KINDS.get(origin.marks[value].taint, "inf"),
-        record=step[node.position],
+        kind=kind,
+        record=record,
         step=step,
         position=node.position,
         reach=reach,
@@ -140,20 +147,14 @@ def _occurrence(origin: Origin, step: Step, reach: Reach) -> Occurrence:
         tensor=tensor,
         is_mask=origin.bad.is_mask,
         is_weight=origin.is_weight,
-        spoils_the_loss=_spoils_the_loss(origin, value, step),
+        spoils_the_loss=kind == "nan" and is_made_in_forward and last is not None and last.is_gradient,
         is_guessed=not has_inputs and not step.is_loose,
         results=frozenset(map(_shape, filter(_is_of_a_module_dumps_output, origin.holders))),
         linked_by="address" if has_inputs and tensor.address and not has_guesses else "order",
         spread=len(later) + origin.left_out,
-        last_affected=step[later[-1]].op_name if later else None,
+        last_affected=last.op_name if last else None,
         facts=facts_of(origin, value, later, step),
     )
-
-
-def _spoils_the_loss(origin: Origin, value: Value, step: Step) -> bool:
-    if value.is_input or origin.marks[value].taint is not Taint.NAN or not origin.positions:
-        return False
-    return step[origin.positions[-1]].is_gradient and not step[value.node.position].is_gradient
 
 
 def _is_of_a_module_dumps_output(value: Value) -> bool:

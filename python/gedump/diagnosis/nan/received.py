@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from gedump.diagnosis.nan.occurrences import Occurrence, Reach, Shape
 from gedump.job.parts import grouped
-from gedump.records.base import Execution
 from gedump.records.facts import Fact
 
 
@@ -36,18 +35,14 @@ def _is_from_outside(item: Occurrence) -> bool:
     return item.source == "outside" and not item.is_weight
 
 
-def _is_gradient(item: Occurrence) -> bool:
-    return isinstance(item.record, Execution) and item.record.is_gradient
-
-
 def _shape(item: Occurrence) -> Shape:
     assert item.tensor
-    return Shape(_is_gradient(item), item.tensor.dtype, item.tensor.shape)
+    return Shape(item.is_gradient, item.tensor.dtype, item.tensor.shape)
 
 
 def _upstream_first(item: Occurrence) -> tuple[bool, bool, int]:
     rank = item.record.where.rank or 0
-    return _is_from_outside(item), _is_gradient(item), -rank if _is_gradient(item) else rank
+    return _is_from_outside(item), item.is_gradient, -rank if item.is_gradient else rank
 
 
 def _may_have_sent(sender: Occurrence, item: Occurrence) -> bool:
@@ -56,6 +51,6 @@ def _may_have_sent(sender: Occurrence, item: Occurrence) -> bool:
         return False
     assert sender.step
     assert item.tensor
-    if _is_gradient(item) or item.tensor.needs_gradient:
+    if item.is_gradient or item.tensor.needs_gradient:
         return True
     return all(execution.op_name != item.op_name for execution in sender.step)

@@ -130,10 +130,11 @@ def _of_latest_groups(entries: list[_Entry]) -> list[_Entry]:
     numbers: dict[str, int] = {}
     begins: dict[str, int] = {}
     for at, entry in enumerate(entries):
-        if entry.number < numbers.get(entry.group, 0) and not entry.is_p2p:
+        if entry.is_p2p:
+            continue
+        if entry.number < numbers.get(entry.group, 0):
             begins[entry.group] = at
-        if not entry.is_p2p:
-            numbers[entry.group] = entry.number
+        numbers[entry.group] = entry.number
     return [entry for at, entry in enumerate(entries) if at >= begins.get(entry.group, 0)]
 
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gedump.errors import cause
-from gedump.formats.record_file import FOLDER_OF_WATCH, OF_RUN, RecordWriter
-from gedump.recording.launcher.output import LOG_OF_ERRORS, Output, reserve_closed_streams
+from gedump.formats.record_file import FOLDER_OF_WATCH, LOG_OF_ERRORS, OF_RUN, RecordWriter
+from gedump.recording.launcher.output import Output, reserve_closed_streams
 from gedump.recording.launcher.process import run_job
 from gedump.recording.launcher.settings import (
     claim_host_folder,

@@ -10,9 +10,9 @@ import sys
 import termios
 from contextlib import ExitStack, suppress
 
+from gedump.formats.record_file import LOG_OF_ERRORS
 from gedump.recording.launcher.signals import start_helper
 
-LOG_OF_ERRORS = "stderr.log"
 _LOGS = {1: "stdout.log", 2: LOG_OF_ERRORS}
 _RELAY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "relay.py")
 

@@ -28,11 +28,8 @@ class Recorder:
         self.options, self.prefixes = options, prefixes
         self.journal, self.guard = Journal(options, may_be_a_rank=may_be_a_rank), Guard(self._give_up)
         self.observer = self.journal.observer
-        self._gradients, self._pace, self._stack = (
-            Gradients(self.journal, self.guard),
-            Pace(options),
-            _Stack(),
-        )
+        self._gradients = Gradients(self.journal, self.guard)
+        self._pace, self._stack = Pace(options), _Stack()
         self._calls = Calls(self.journal, self._gradients, prefixes)
         self._has_work = False
         """Whether a module has run in this step."""
