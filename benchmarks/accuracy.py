@@ -1,4 +1,4 @@
-"""Plants faults in real models, and prints how often gedump names the right layer. Needs torch."""
+"""Plants faults in real models, and prints how often gedump names the right layer or kernel. Needs torch."""
 
 import argparse
 import copy
@@ -18,9 +18,10 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gedump
-from models import MODELS
+from models import MODELS, UNSEEN_MODELS, converted
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import check_accuracy
 from synth.operators import step
 
 SCALES = {torch.float32: 0.02, torch.float16: 0.05, torch.bfloat16: 0.25}
@@ -134,12 +135,12 @@ def trials(
     way: str, name: str, dtype: torch.dtype, rounds: int, seed: int, root: Path
 ) -> Iterator[tuple[str, str, str | None]]:
     """Yields the fault, the layer that has it, and the operator that was blamed."""
-    choose, (exact, inputs) = random.Random(f"{seed} {name} {dtype}"), MODELS[name]("eager")
+    choose, (exact, inputs) = random.Random(f"{seed} {name} {dtype}"), (MODELS | UNSEEN_MODELS)[name]("eager")
     # The golden run rounds differently, since bit-identical runs would flatter the rule.
     golden = record(
         way, copy.deepcopy(exact).double() if dtype == torch.float32 else exact, inputs, root / "golden"
     )
-    model, fused = (converted(item, dtype) for item in (exact, MODELS[name]("sdpa")[0]))
+    model, fused = (converted(item, dtype) for item in (exact, (MODELS | UNSEEN_MODELS)[name]("sdpa")[0]))
     for form, sound in ("healthy", model), ("fused", fused):
         run = record(way, sound, inputs, root / form)
         yield from ((form, "", blamed(run, other)) for other in (None, golden))
@@ -150,16 +151,6 @@ def trials(
         with tempfile.TemporaryDirectory() as folder, planted(fault, layer, choose) as spoil:
             run = record(way, model, inputs, Path(folder), path, spoil)
             yield fault, path, blamed(run, golden if fault in VALUE_FAULTS else None)
-
-
-def converted(model: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """As transformers loads it: T5 overflows in float16 unless some layers stay in float32."""
-    kept = getattr(model, "_keep_in_fp32_modules", None) or () if dtype == torch.float16 else ()
-    half = copy.deepcopy(model).to(dtype)
-    for path, module in half.named_modules():
-        if path.rpartition(".")[2] in kept:
-            module.float()
-    return half
 
 
 def scored(way: str, names: list[str], rounds: int, seed: int) -> bool:
@@ -183,14 +174,20 @@ def scored(way: str, names: list[str], rounds: int, seed: int) -> bool:
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("models", nargs="*", help=", ".join(MODELS | UNSEEN_MODELS))
     parser.add_argument("--rounds", type=int, default=2, help="how often each fault is planted in each dtype")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--way", choices=WAYS, help="how the runs are recorded; by default, in both ways")
+    parser.add_argument(
+        "--way", choices=[*WAYS, "check"], help="how the runs are recorded; by default, in all ways"
+    )
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "gedump")
-    ways = [options.way] if options.way else WAYS
-    results = [scored(way, options.models, options.rounds, options.seed) for way in ways]
+    results = []
+    for way in [options.way] if options.way else [*WAYS, "check"]:
+        if way == "check":
+            results.append(check_accuracy.scored(options.models or list(UNSEEN_MODELS), options.seed))
+        else:
+            results.append(scored(way, options.models or list(MODELS), options.rounds, options.seed))
     return all(results)
 
 

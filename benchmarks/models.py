@@ -1,5 +1,6 @@
 """Real models with small inputs. Each function takes the attention's implementation."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +61,57 @@ def whisper(attention: str) -> Loaded:
     return model, {"input_features": 0.3 * _noise(1, 80, 200), "decoder_input_ids": tokens}
 
 
+def smollm2(attention: str) -> Loaded:
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return _load(transformers.AutoModelForCausalLM, name, attention), _tokens(name, [" ".join(_TEXTS)])
+
+
+def dinov2(attention: str) -> Loaded:
+    return _load(transformers.AutoModel, "facebook/dinov2-small", attention), {
+        "pixel_values": _noise(1, 3, 84, 84)
+    }
+
+
+def wav2vec2(attention: str) -> Loaded:
+    model = _load(transformers.AutoModelForCTC, "facebook/wav2vec2-base-960h", attention)
+    return model, {"input_values": _noise(1, 6000)}
+
+
+def roberta(attention: str) -> Loaded:
+    name = "FacebookAI/roberta-base"
+    return _load(transformers.AutoModelForMaskedLM, name, attention), _tokens(name, _TEXTS)
+
+
+def vit(attention: str) -> Loaded:
+    model = _load(transformers.AutoModelForImageClassification, "google/vit-base-patch16-224", attention)
+    return model, {
+        "pixel_values": torch.nn.functional.interpolate(_noise(1, 3, 16, 16), 224, mode="bilinear")
+    }
+
+
+def with_few_layers(model: torch.nn.Module, count: int) -> torch.nn.Module:
+    for module in list(model.modules()):
+        names = [name for name in ("h", "layer", "layers", "block") if name in module._modules]
+        for layers in (getattr(module, name) for name in names):
+            # T5 calls the parts of one block its layers.
+            if (
+                isinstance(layers, torch.nn.ModuleList | torch.nn.Sequential)
+                and len(set(map(type, layers))) == 1
+            ):
+                del layers[count:]
+    return model
+
+
+def converted(model: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    """As transformers loads it: T5 overflows in float16 unless some layers stay in float32."""
+    kept = getattr(model, "_keep_in_fp32_modules", None) or () if dtype == torch.float16 else ()
+    half = copy.deepcopy(model).to(dtype)
+    for path, module in half.named_modules():
+        if path.rpartition(".")[2] in kept:
+            module.float()
+    return half
+
+
 MODELS: dict[str, Callable[[str], Loaded]] = {
     "distilgpt2": distilgpt2,
     "MiniLM": minilm,
@@ -67,3 +119,11 @@ MODELS: dict[str, Callable[[str], Loaded]] = {
     "resnet-50": resnet,
     "whisper-tiny": whisper,
 }
+UNSEEN_MODELS: dict[str, Callable[[str], Loaded]] = {
+    "SmolLM2": smollm2,
+    "dinov2-small": dinov2,
+    "wav2vec2-base": wav2vec2,
+    "roberta-base": roberta,
+    "vit-base": vit,
+}
+"""The limits of `check` were not tuned on these."""

@@ -28,6 +28,7 @@ from .formats.logs.log_file import LogFile as LogFile
 from .formats.mc2.packed import PackedDump as PackedDump
 from .formats.mc2.window import WindowDump as WindowDump
 from .job.opening import open as open
+from .recording.checking.checking import check as check
 from .recording.config.dump_config import DumpConfig as DumpConfig
 from .recording.manager.facade import ModelDumpManager as ModelDumpManager
 from .recording.manager.profiling import ProfilingRecord as ProfilingRecord

@@ -43,6 +43,8 @@ class Usage:
 
 
 usage = Usage()
+KERNELS = {}
+"""By name, such as "mm". Each takes the CPU's kernel, and then the arguments as CPU tensors."""
 
 
 class _Backend(backend_registration._DummyBackendModule):
@@ -100,6 +102,8 @@ def _kernel(operator, *args, **kwargs):
         twins = [torch.device("cpu") if isinstance(leaf, torch.device) else leaf for leaf in twins]
         cpu_args, cpu_kwargs = _pytree.tree_unflatten(twins, structure)
         function = operator.overloadpacket if _has_bare_numbers(operator, args) else operator
+        if kernel := KERNELS.get(operator._schema.name.partition("::")[2]):
+            function = _bound(kernel, function)
         result = function(*cpu_args, **cpu_kwargs)
         given = {id(twin): leaf for leaf, twin in zip(leaves, twins, strict=True)}
         for leaf, twin in zip(leaves, twins, strict=True):
@@ -122,6 +126,22 @@ def _copy(source, target, non_blocking=False):
     return target
 
 
+def _attention(
+    query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, *, scale=None, enable_gqa=False
+):
+    """One kernel, as on a real device."""
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill(~attn_mask, -torch.inf)
+    if dropout_p or query.dim() != 4 or (attn_mask is not None and attn_mask.requires_grad):
+        unfused = aten._scaled_dot_product_attention_math
+        return unfused(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )[0]
+    query, key, value = (item if item.stride(-1) == 1 else item.contiguous() for item in (query, key, value))
+    fused = aten._scaled_dot_product_flash_attention_for_cpu
+    return fused(query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0]
+
+
 def _register(library):
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     for full_name in (name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")):
@@ -140,6 +160,8 @@ def _register(library):
         else:
             library.impl(operator, _bound(_kernel, operator), "PrivateUse1")
     library.impl("_copy_from", _copy, "PrivateUse1")
+    for key in "AutogradPrivateUse1", "PrivateUse1":
+        library.impl("scaled_dot_product_attention", _attention, key)
 
 
 def _bound(function, first):

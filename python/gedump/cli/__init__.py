@@ -16,11 +16,12 @@ from gedump.cli.ls import ls
 from gedump.cli.run import run
 from gedump.cli.schema import schema
 from gedump.cli.show import show
+from gedump.cli.shrink import shrink
 
 
 @click.group(
     cls=Commands,
-    commands=[analyze, capture, compare, config, convert, demo, explain, ls, run, schema, show],
+    commands=[analyze, capture, compare, config, convert, demo, explain, ls, run, schema, show, shrink],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="gedump", prog_name="gedump")

@@ -34,7 +34,8 @@ def _explain(title: str, paths: list[str]) -> None:
     help="Seconds until a collective counts as stalled.",
 )
 @click.option("--watch", is_flag=True, help="Record the statistics of every PyTorch model.")
-def run(command: tuple[str, ...], output: str | None, stall: float, watch: bool) -> None:
+@click.option("--check", is_flag=True, help="Hold each PyTorch operator to a float64 result of its inputs.")
+def run(command: tuple[str, ...], output: str | None, stall: float, watch: bool, check: bool) -> None:
     """Run a job with its logs and dumps switched on, and explain it if it fails or hangs.
 
     \b
@@ -43,4 +44,5 @@ def run(command: tuple[str, ...], output: str | None, stall: float, watch: bool)
     from gedump.recording.launcher.launch import launch
 
     root = output or time.strftime("gedump-%Y%m%d-%H%M%S")
-    sys.exit(launch(command, root, _explain, stall=stall, watch=watch))
+    tools = [tool for tool, is_wanted in (("check", check), ("watch", watch)) if is_wanted]
+    sys.exit(launch(command, root, _explain, stall=stall, tools=tools))

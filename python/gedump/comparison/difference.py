@@ -9,8 +9,8 @@ from gedump.comparison.judge import Cause, Limits, Suspect
 from gedump.comparison.patterns import describe_error
 from gedump.comparison.tensors import ComparedTensor, Unmatched
 from gedump.records.facts import Fact
+from gedump.records.spots import Places
 from gedump.values.operators import Kind, kind_of
-from gedump.values.spots import Places
 
 _WORST = 5
 

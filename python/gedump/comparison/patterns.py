@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from gedump.comparison.tensor_pairs import Pair
 from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact
-from gedump.values.spots import MAX_VALUES, Places, spots_of, values_of
+from gedump.records.spots import Pattern, Places
+from gedump.values.patterns import pattern_of
+from gedump.values.spots import MAX_VALUES, spots_of, values_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_EXPLAINED = 0.2
-"""A pattern must leave no more than this share of the error."""
 _FEWEST_CLASSES = 100
 _MAX_LOGITS = 1 << 20
 
@@ -45,29 +45,18 @@ def describe_error(pair: Pair) -> tuple[Fact | None, Places | None]:
         # Rounding noise is everywhere. If some errors stand far above it, they are the ones to show.
         noise = 30 * np.median(errors)
         marks = errors > (max(noise, 1e-3 * errors.max()) if errors.max() > 3 * noise else 0)
-        return _pattern(x, y, marks), spots_of(marks, mine, golden) if marks.any() else None
+        pattern = pattern_of(x, y, marks)
+        return pattern and _told(pattern), spots_of(marks, mine, golden) if marks.any() else None
 
 
-def _pattern(x: NDArray[Any], y: NDArray[Any], marks: NDArray[Any]) -> Fact | None:
-    import numpy as np
-
-    def explains(guess: Any) -> bool:
-        return bool(np.linalg.norm(x - guess) < _EXPLAINED * np.linalg.norm(x - y))
-
-    if x.size < 4 or not marks.any():
-        return None
-    if not x[marks].any():
-        return Fact("compare.skipped_part")
-    factor, offset = np.vdot(x, y) / np.vdot(y, y), (x - y).mean()
-    if explains(factor * y):
-        return Fact("compare.factor", factor=factor)
-    if explains(y + offset):
-        return Fact("compare.offset", offset=offset)
-    if y.ndim > 1 and explains(y.swapaxes(-1, -2).reshape(y.shape)):
-        return Fact("compare.transposed")
-    if np.linalg.norm(np.sort(x, None) - np.sort(y, None)) < 0.01 * np.linalg.norm(x - y):
-        return Fact("compare.permuted")
-    return None
+def _told(pattern: Pattern) -> Fact:
+    return {
+        "zeros": Fact("compare.skipped_part"),
+        "factor": Fact("compare.factor", factor=pattern.number),
+        "offset": Fact("compare.offset", offset=pattern.number),
+        "transposed": Fact("compare.transposed"),
+        "permuted": Fact("compare.permuted"),
+    }[pattern.kind]
 
 
 def top1(pair: Pair) -> tuple[float, float] | None:

@@ -13,12 +13,14 @@ from gedump.diagnosis.nan.diagnose import bad_values
 from gedump.diagnosis.training import training_faults
 from gedump.diagnosis.unfinished import unfinished_records
 from gedump.diagnosis.versions import versions
+from gedump.diagnosis.wrong_operator import wrong_operators
 from gedump.job.runs import Run
 
 DIAGNOSES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
     crashes,
     mc2_hangs,
     collective_hangs,
+    wrong_operators,
     bad_values,
     training_faults,
     failed_tasks,

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 from gedump.diagnosis.waits import Wait
 from gedump.records.facts import Fact
 from gedump.records.series import Reading, Series
+from gedump.records.spots import Places
 from gedump.records.where import Moment, Process
 
 Certainty: TypeAlias = Literal["shown", "inferred", "unknown"]
@@ -69,6 +70,8 @@ class Finding:
     victims: list[Process] = field(default_factory=list)
     """They only wait for the culprits."""
     operator: str | None = None
+    answer: Fact | None = None
+    """The culprit in words, if that is more than its processes."""
     at: Moment = field(default_factory=Moment)
     file: str | None = None
     """It shows the facts that have no file of their own."""
@@ -84,6 +87,8 @@ class Finding:
     waits: list[Wait[Process]] = field(default_factory=list)
     missing_ranks: list[int] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)
+    places: Places | None = None
+    """Those of the wrong values in a tensor."""
     details: object = None
     """For a kind of finding that has a list of its own in the JSON."""
 
@@ -107,9 +112,9 @@ def note(fact: Fact) -> Finding:
     return Finding(cause="", level=Level.NOTE, facts=[fact])
 
 
-def all_clear(fact: Fact) -> Finding:
+def all_clear(fact: Fact, headline: Fact | None = None) -> Finding:
     """A note that says what was checked. Files that nothing has checked never give exit status 0."""
-    return Finding(cause="healthy", level=Level.NOTE, facts=[fact])
+    return Finding(cause="healthy", level=Level.NOTE, facts=[fact], headline=headline)
 
 
 def unchecked(fact: Fact) -> Finding:

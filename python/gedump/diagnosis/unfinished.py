@@ -1,4 +1,4 @@
-"""Records of `watch` and `run` that do not reach the end of their job."""
+"""Records of `watch`, `check` and `run` that do not reach the end of their job."""
 
 from __future__ import annotations
 
@@ -55,4 +55,4 @@ def _why(alike: Sequence[Recording]) -> Fact:
         return Fact("record.has_no_end", file=file, who=who, step=state.steps)
     if state.ending == "raised":
         return Fact("record.raised", file=file, who=who, step=state.steps, reason=state.reason)
-    return Fact("record.stopped", file=file, who=who, step=state.steps, reason=state.reason)
+    return Fact("record.stopped", file=file, tool=state.tool, who=who, step=state.steps, reason=state.reason)

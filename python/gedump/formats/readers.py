@@ -21,6 +21,7 @@ READERS = (
     array_file.READER,
     kernel_json.READER,
     record_file.READER,
+    record_file.REPRODUCERS,
     dump_records.UNSUPPORTED,
 )
 BY_NAME = {reader.name: reader for reader in READERS}

@@ -1,4 +1,4 @@
-"""The `.record.json` that `watch` keeps for each process, and `run` for each host."""
+"""The `.record.json` that `watch` and `check` keep for each process, and `run` for each host."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from gedump.storage.file import File
 ENDING = ".record.json"
 OF_RUN = f"run{ENDING}"
 LOG_OF_ERRORS = "stderr.log"
-FOLDER_OF_WATCH = "records"
+FOLDERS_OF_RECORDS = {"watch": "records", "check": "checks"}
+SCRIPT_FILE, CALL_FILE, TENSORS_FILE = _OF_A_REPRODUCER = "reproduce.py", "call.json", "tensors.bin"
 _NAME = re.compile(r"(run|rank\d+|proc\d+)\.record\.json")
 _MAX_SIZE = 16 << 20
 _RESERVED = 2048
@@ -63,7 +64,7 @@ def read_record(file: File) -> Recording:
         raise FormatError(f"this record is damaged, so its ending is unknown: {error}") from None
     state.reason = _core.masked(state.reason)
     root = file.folder.location
-    if state.tool == "watch":
+    if state.tool != "run":
         root = posixpath.dirname(root).removesuffix(f"/attempt{state.attempt}" if state.attempt > 1 else "")
     where = Where(root, posixpath.basename(root), rank=state.rank, aliases=file.folder.aliases)
     return Recording(file, where, Moment(round(state.updated * 1e6)), state)
@@ -78,9 +79,15 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
 
 
 READER = Reader(
-    name="the records of watch and run",
+    name="the records of watch, check and run",
     holds="operators",
     knows_name=lambda file: file.name.endswith(ENDING) and bool(_NAME.fullmatch(file.name)),
     read=_read,
+    may_repeat=True,
+)
+REPRODUCERS = Reader(
+    name="the reproducers of check",
+    knows_name=lambda file: file.name in _OF_A_REPRODUCER and "/checks/" in file.folder.location,
+    read=lambda files, request: (),  # The record says all that a report needs.
     may_repeat=True,
 )

@@ -29,9 +29,11 @@ from gedump.job.parts import (
 )
 from gedump.job.processes import find_processes
 from gedump.job.ranks import RankSource, take_ranks_from_logs
+from gedump.job.starts import starts_of
 from gedump.job.store import Store
 from gedump.job.tasks import FailedTasks
 from gedump.records.base import KernelInfo, Overflow, TaskFault, Unread
+from gedump.records.checks import CheckState
 from gedump.records.collectives import CallTrace, PythonStack
 from gedump.records.logs import WITH_A_CAUSE, HostLog, Installed, LogStream
 from gedump.records.mc2 import RankState
@@ -139,7 +141,7 @@ def _log_runs(attempts: list[Attempt], store: Store) -> Iterator[Run]:
 
 def _other_parts(store: Store) -> Iterator[RunPart]:
     yield from call_parts(store.of(CallTrace), store.selection)
-    yield from _watched_parts(store)
+    yield from _recorded_parts(store)
     watched = {step for start in store.starts for step in start.steps}
     yield from operator_parts([*(step for step in store.steps if step not in watched), *store.of(Overflow)])
     for kind, records in store.records.items():
@@ -147,10 +149,11 @@ def _other_parts(store: Store) -> Iterator[RunPart]:
             yield from (part_of(kind, burst) for burst in by_time(records))
 
 
-def _watched_parts(store: Store) -> Iterator[RunPart]:
+def _recorded_parts(store: Store) -> Iterator[RunPart]:
     """`store` may hold only a part of each start."""
     steps, files = set(store.steps), {item.file for item in store.of(Recording)}
-    for start in store.starts:
+    checked = starts_of(store.of(Recording), "check")
+    for start in [*store.starts, *checked]:
         recordings = [item for item in start.recordings if item.file in files]
         if contents := [*(step for step in start.steps if step in steps), *recordings]:
             began = clocks.earliest(Moment(round(item.state.began * 1e6)) for item in recordings)
@@ -158,7 +161,14 @@ def _watched_parts(store: Store) -> Iterator[RunPart]:
                 clocks.latest(item.at for item in recordings),
                 {item.where.host for item in recordings},
             )
-            yield RunPart(Recording, contents, began, end, hosts, is_of_a_failure=False)
+            yield RunPart(
+                CheckState if start in checked else Recording,
+                contents,
+                began,
+                end,
+                hosts,
+                is_of_a_failure=False,
+            )
 
 
 def _named_in_logs(run: Run, tasks: FailedTasks) -> Iterator[TaskFault]:
@@ -239,7 +249,7 @@ def _misfit(part: RunPart, run: Run) -> tuple[bool, float]:
 
 def _is_known_to_precede(run: Run, later: Run) -> bool:
     """By their records, their clocks, or the order of one file."""
-    if all(any(part.kind is Recording for part in item.parts) for item in (run, later)):
+    if all(any(part.kind in (Recording, CheckState) for part in item.parts) for item in (run, later)):
         return True
     return bool(clocks.distance(run.end, later.end)) or not _log_files(run).isdisjoint(_log_files(later))
 

@@ -1,4 +1,4 @@
-"""Groups the records of `watch` and `run` by the start of the job that made them. The latest comes first."""
+"""Groups the records of `watch`, `check` and `run` by the start of their job. The latest comes first."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `watch` and `run` say of their own work: who recorded, for how long, and how that ended."""
+"""What `watch`, `check` and `run` say of their own work: who recorded, for how long, and how that ended."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 
 from gedump.records.base import Record
+from gedump.records.checks import CheckState
 from gedump.records.facts import Fact
 
+Tool: TypeAlias = Literal["watch", "check", "run"]
 Ending: TypeAlias = Literal["finished", "raised", "stopped"]
 """"raised": an exception left the block. "stopped": recording failed, and the job went on."""
 _Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
@@ -18,7 +20,7 @@ class RecordState(msgspec.Struct, kw_only=True):
     """The content of a `.record.json`."""
 
     format: Literal[3] = 3
-    tool: Literal["watch", "run"]
+    tool: Tool
     host: str
     pid: int
     rank: Annotated[int, msgspec.Meta(ge=0, lt=1 << 20)] | None = None
@@ -36,10 +38,11 @@ class RecordState(msgspec.Struct, kw_only=True):
     """`None` while the process runs, and after it was killed."""
     reason: str = ""
     exit_status: int | None = None
+    check: CheckState | msgspec.UnsetType = msgspec.UNSET
 
 
 class Recording(Record):
-    """One start of a process under `watch`, or of a job on one host under `run`."""
+    """One start of a process under `watch` or `check`, or of a job on one host under `run`."""
 
     state: RecordState
 

@@ -15,8 +15,8 @@ from gedump.job.steps import Step
 from gedump.records.base import Problem
 from gedump.records.collectives import CallTrace
 from gedump.records.mc2 import RankState
+from gedump.records.spots import Example
 from gedump.records.statistics import TensorStatistics
-from gedump.values.spots import Example
 
 IncidentKind: TypeAlias = Literal[
     "stuck_core",
@@ -220,7 +220,7 @@ class WaitLink(msgspec.Struct):
 
 
 class Failure(msgspec.Struct, kw_only=True):
-    """A failed job, as its logs or its recorded collectives tell it."""
+    """A failed job, as its logs, its recorded collectives or `check` tell it."""
 
     source: str
     """The topic of its sentences. Later releases may add sources."""
@@ -236,6 +236,8 @@ class Failure(msgspec.Struct, kw_only=True):
     waits: list[WaitLink] = []
     suspect_ranks: list[int] = []
     """Where no culprit can be told, the ranks among which it is."""
+    spots: Spots | None = None
+    """Where a wrong operator's wrong values are."""
 
     def __repr__(self) -> str:
         return f"<Failure {self.conclusion.cause}: {self.conclusion.headline}>"
@@ -251,6 +253,8 @@ class Extras:
     """Those with findings come first."""
     workers: list[str] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)
+    all_clears: list[str] = field(default_factory=list)
+    """The headlines of the latest run's diagnoses that found nothing."""
     earlier_failures: set[int] = field(default_factory=set)
     """The indexes of the `failures` of runs before that of the conclusion."""
 

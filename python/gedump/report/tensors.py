@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gedump.records.facts import Fact
+from gedump.records.spots import Extent, Places
 from gedump.records.statistics import TensorStatistics
 from gedump.report.results import Spots
 from gedump.report.terminal import table
 from gedump.report.wording import say
-from gedump.values.spots import Places
 
 STATISTICS_COLUMNS = ["", "", "min", "max", "mean", "L2", "NaN", "+Inf", "-Inf", "at limit"]
 
@@ -31,15 +32,29 @@ def statistics_table(tensors: Sequence[TensorStatistics]) -> list[str]:
     return table([STATISTICS_COLUMNS, *map(statistics_cells, tensors)]) if tensors else []
 
 
-def spots_lines(spots: Spots | None) -> list[str]:
+def spots_lines(spots: Spots | None, other: str = "golden") -> list[str]:
     if spots is None:
         return []
     examples = [
-        f"{item.index} = {item.value}" + (f" (golden {item.golden})" if item.golden else "")
+        f"{item.index} = {item.value}" + (f" ({other} {item.golden})" if item.golden else "")
         for item in spots.examples
     ]
     return [spots.summary, ", ".join(examples[: 2 if spots.examples[0].golden else 4])]
 
 
+def _told(extent: Extent) -> str:
+    facts = {
+        "all": Fact("nan.all_values"),
+        "positions": Fact("nan.positions", numbers=extent.numbers),
+        "axis": Fact("nan.axis", axis=extent.axis, numbers=extent.numbers),
+        "rows": Fact("nan.rows", numbers=extent.numbers),
+        "channels": Fact("nan.channels", numbers=extent.numbers),
+        "last": Fact("nan.last_values", count=extent.count),
+        "every_row": Fact("nan.in_every_row"),
+        "scattered": Fact("nan.scattered", count=extent.count, size=extent.size),
+    }
+    return say(facts[extent.kind])
+
+
 def spots_of(places: Places | None) -> Spots | None:
-    return places and Spots(", ".join(map(say, places.summary)), places.examples, places.map)
+    return places and Spots(", ".join(map(_told, places.summary)), places.examples, places.map)

@@ -10,6 +10,7 @@ and [advice] says what to do for each cause. Beside Python's own formats, a plac
     {site:? at _}         nothing for an empty value, and else the text with the value in place of _
     {stage:or a stage}    the text for an empty value
     {held:join and}       another word than a comma between the items of a list
+    {gaps:each ; }        the text before each item of a list
     {seconds:duration}    31 minutes
     {text:quote}          a log's line, without what surrounds its message
     {text:brief}          the same, short enough for a headline
@@ -102,6 +103,8 @@ class _Formatter(Formatter):
                 return counted(value, noun)
             case "join", _, word:
                 return f" {word} ".join(map(text_of, value))
+            case "each", _, text:
+                return "".join(text + text_of(item) for item in value)
             case "or", _, text:
                 return text if is_empty else text_of(value)
             case "duration", _, _:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import msgspec
+from typing import TYPE_CHECKING, Any
 
 from gedump.errors import GedumpError
 from gedump.records.dtypes import dtype_named
-from gedump.records.facts import Fact
+from gedump.records.spots import Example, Extent, Places
 from gedump.records.tensor import FLOAT16_MAX, Tensor
 
 if TYPE_CHECKING:
@@ -19,19 +17,6 @@ MAX_VALUES = 1 << 23
 """A larger tensor is not loaded."""
 _EXAMPLES = 4
 _MAP_ROWS, _MAP_COLUMNS = 16, 64
-
-
-class Example(msgspec.Struct):
-    index: list[int]
-    value: str
-    """As text, since JSON has no NaN."""
-    golden: str | None = None
-
-
-class Places(NamedTuple):
-    summary: list[Fact]
-    examples: list[Example]
-    map: list[str]
 
 
 def values_of(tensor: Tensor, limit: int = MAX_VALUES) -> NDArray[Any] | None:
@@ -81,12 +66,12 @@ def spots_of(marks: NDArray[Any], values: NDArray[Any], golden: NDArray[Any] | N
     return Places(_summary(marks), examples, ["".join(".#"[int(cell)] for cell in row) for row in flat])
 
 
-def _summary(marks: NDArray[Any]) -> list[Fact]:
+def _summary(marks: NDArray[Any]) -> list[Extent]:
     import numpy as np
 
     count = int(marks.sum())
     if count == marks.size:
-        return [Fact("nan.all_values")]
+        return [Extent("all")]
     axes = range(marks.ndim)
     hits = [
         np.flatnonzero(marks.any(tuple(other for other in axes if other != axis))).tolist() for axis in axes
@@ -94,16 +79,16 @@ def _summary(marks: NDArray[Any]) -> list[Fact]:
     narrow = [axis for axis in axes if len(hits[axis]) < marks.shape[axis]]
     parts = [_positions(axis, marks.ndim, hits[axis]) for axis in narrow]
     if count == marks.size - int(marks.argmax()) > 1:
-        parts.append(Fact("nan.last_values", count=count))
+        parts.append(Extent("last", count=count))
     elif marks.ndim in (2, 3) and narrow == [marks.ndim - 1] and count == math.prod(map(len, hits)):
-        parts.append(Fact("nan.in_every_row"))
-    return parts or [Fact("nan.scattered", count=count, size=marks.size)]
+        parts.append(Extent("every_row"))
+    return parts or [Extent("scattered", count=count, size=marks.size)]
 
 
-def _positions(axis: int, axes: int, numbers: list[int]) -> Fact:
+def _positions(axis: int, axes: int, numbers: list[int]) -> Extent:
     if axes == 1:
-        return Fact("nan.positions", numbers=numbers)
+        return Extent("positions", numbers)
     # With four axes, the last may be a width or a head's channel, so only the number is given.
     if axes > 3 or axis < axes - 2:
-        return Fact("nan.axis", axis=axis, numbers=numbers)
-    return Fact("nan.channels", numbers=numbers) if axis == axes - 1 else Fact("nan.rows", numbers=numbers)
+        return Extent("axis", numbers, axis)
+    return Extent("channels", numbers) if axis == axes - 1 else Extent("rows", numbers)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gedump.errors import cause
-from gedump.formats.record_file import FOLDER_OF_WATCH, LOG_OF_ERRORS, OF_RUN, RecordWriter
+from gedump.formats.record_file import FOLDERS_OF_RECORDS, LOG_OF_ERRORS, OF_RUN, RecordWriter
 from gedump.recording.launcher.output import Output, reserve_closed_streams
 from gedump.recording.launcher.process import run_job
 from gedump.recording.launcher.settings import (
@@ -34,8 +34,8 @@ Explain = Callable[[str, list[str]], None]
 """Gets a title, and the paths of the job's evidence."""
 
 
-def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float, watch: bool) -> int:
-    """Returns the job's status as a shell gives it."""
+def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float, tools: Sequence[str]) -> int:
+    """`tools` are "watch" and "check". Returns the job's status as a shell gives it."""
     reserve_closed_streams()
     with Signals() as signals:
         try:
@@ -43,10 +43,10 @@ def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float,
         except OSError as error:
             tell(f"cannot keep evidence in {root}, so the job runs without it: {cause(error)}")
             return _as_a_shell_gives_it(run_job(command, os.environ, None, signals))
-        code = evidence.run(command, signals, stall=stall, watch=watch)
+        code = evidence.run(command, signals, stall=stall, tools=tools)
     status = _as_a_shell_gives_it(code)
     with suppress(KeyboardInterrupt):
-        if status:
+        if status or "check" in tools:  # A job with a wrong kernel mostly ends well.
             explain(f"the job ended with status {status}", evidence.paths())
     if code == -signal.SIGINT:  # A shell ends its loop only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -81,19 +81,19 @@ class _Evidence:
             self._status_files = StatusFiles()
         self._has_ended = threading.Event()
 
-    def run(self, command: Sequence[str], signals: Signals, *, stall: float, watch: bool) -> int:
+    def run(self, command: Sequence[str], signals: Signals, *, stall: float, tools: Sequence[str]) -> int:
         status_folder = self._status_files.folder if self._status_files else None
         settings = evidence_settings(self._folder, status_folder, os.environ)
         for name, value in settings.items():
             tell(f"set {name}={value}")
         tell("added a start-up hook to the front of PYTHONPATH")
-        environ = os.environ | settings | helper_settings(self._folder, os.environ, stall, watch=watch)
+        environ = os.environ | settings | helper_settings(self._folder, os.environ, stall, tools)
         attendant = threading.Thread(target=self._attend, daemon=True)
         attendant.start()
         code = run_job(command, environ, self._output, signals)
         self._has_ended.set()
         attendant.join()
-        self._finish(code, watch=watch)
+        self._finish(code, tools=tools)
         return code
 
     def _attend(self) -> None:
@@ -114,7 +114,7 @@ class _Evidence:
         with suppress(OSError):
             self._record.save()
 
-    def _finish(self, code: int, *, watch: bool) -> None:
+    def _finish(self, code: int, *, tools: Sequence[str]) -> None:
         state, failure = self._record.state, self._output.finish()
         try:
             with open(os.path.join(self._folder, LOG_OF_ERRORS), "a", encoding="ascii") as log:
@@ -123,9 +123,9 @@ class _Evidence:
             failure = failure or cause(error)
         if failure:
             state.reason = f"the copy of the output is not whole ({failure})"
-        elif watch and not os.path.isdir(os.path.join(self._folder, FOLDER_OF_WATCH)):
+        elif idle := [tool for tool in tools if not Path(self._folder, FOLDERS_OF_RECORDS[tool]).is_dir()]:
             state.reason = (
-                "--watch saw no PyTorch model; a script that sets PYTHONPATH must keep its old value"
+                f"--{idle[0]} saw no PyTorch model; a script that sets PYTHONPATH must keep its old value"
             )
         if state.reason:
             tell(state.reason)

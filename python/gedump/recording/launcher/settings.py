@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 
@@ -80,11 +80,13 @@ def files_in_users_places(environ: Mapping[str, str], since: float, folder: str)
                 yield path
 
 
-def helper_settings(folder: str, environ: Mapping[str, str], stall: float, *, watch: bool) -> dict[str, str]:
+def helper_settings(
+    folder: str, environ: Mapping[str, str], stall: float, tools: Sequence[str]
+) -> dict[str, str]:
     startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, environ.get("PYTHONPATH")])),
         "GEDUMP_RUN_FOLDER": folder,
         "GEDUMP_RUN_STALL": str(stall),
-        "GEDUMP_RUN_WATCH": "1" * watch,
+        "GEDUMP_RUN_TOOLS": " ".join(tools),
     }

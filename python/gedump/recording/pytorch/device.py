@@ -52,9 +52,17 @@ def can_read(tensor: torch.Tensor) -> bool:
         return False
     if tensor.dim() + tensor.is_complex() > _MAX_AXES and not tensor.is_contiguous():
         return False
+    return private_format(tensor) is None
+
+
+def private_format(tensor: torch.Tensor) -> int | None:
+    """The number of its tiled layout on an NPU, in which strides do not say where a value is."""
     format_of = getattr(sys.modules.get("torch_npu"), "get_npu_format", None)
+    if not format_of or tensor.device.type != "npu":
+        return None
     with unseen_by_modes():
-        return not format_of or tensor.device.type != "npu" or int(format_of(tensor)) in _PLAIN_NPU_FORMATS
+        number = int(format_of(tensor))
+    return None if number in _PLAIN_NPU_FORMATS else number
 
 
 def _sum_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -36,7 +36,7 @@ class Guard:
             self._owner = thread
             return None if self.is_off else work(*args)
         except BaseException as error:  # A panic in Rust is no `Exception`.
-            if _is_the_jobs(error):
+            if is_the_jobs(error):
                 raise
             self._fail(error)
             return None
@@ -54,7 +54,7 @@ class Guard:
             self._on_failure(reason)
 
 
-def _is_the_jobs(error: BaseException) -> bool:
+def is_the_jobs(error: BaseException) -> bool:
     """Python runs the job's signal handlers in the middle of our code, and they may raise on purpose.
 
     A handler is known by its last argument, which is the frame that it interrupted.

@@ -7,14 +7,12 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-import torch
-
 from gedump.recording.config.steps import has_step
 from gedump.recording.pytorch.faults import Faults
 from gedump.recording.pytorch.guard import warn
 from gedump.recording.pytorch.observer import Observer
 from gedump.recording.pytorch.options import Options
-from gedump.recording.pytorch.own_record import Identity, OwnRecord
+from gedump.recording.pytorch.own_record import Identity, OwnRecord, identity_in_group
 from gedump.recording.pytorch.saving import Saver
 from gedump.recording.pytorch.step_files import StepFiles
 from gedump.records.recordings import Ending
@@ -23,10 +21,6 @@ from gedump.values.bad_values import Taint
 _ENTRIES_PER_WRITE = 256
 _MAX_ON_DEVICE = 1 << 17
 """Fetching drains the device's queue, so its tensors wait for the end of the step, up to this many."""
-
-
-def is_in_a_group() -> bool:
-    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
 class Journal:
@@ -52,8 +46,8 @@ class Journal:
     def record(self) -> OwnRecord:
         """A process may run a model before it joins its group. It then gets a second record, for its rank."""
         identity = self._record.identity if self._record else Identity()
-        if self._may_be_a_rank and is_in_a_group() and not self._files.is_written:
-            identity = Identity(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        if self._may_be_a_rank and not self._files.is_written:
+            identity = identity_in_group() or identity
         if self._record is None or self._record.identity != identity:
             self.mark("finished")
             options = self._options

@@ -1,16 +1,21 @@
-"""The modules that are watched, and their names. None of them is kept alive."""
+"""The modules that are watched, their names, and where the job's code is. No module is kept alive."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from types import CodeType, FrameType
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import torch
 
+from gedump.formats.folders import LIBRARY_FOLDERS
+
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 Prefixes: TypeAlias = "WeakKeyDictionary[torch.nn.Module, str]"
 """What the names of each module's entries begin with. It is empty if the module is not recorded."""
 
@@ -27,6 +32,24 @@ def _callers() -> Iterator[CodeType]:
     while frame:
         yield frame.f_code
         frame = frame.f_back
+
+
+@cache
+def _is_users(path: str) -> bool:
+    return not any(part in path for part in (*LIBRARY_FOLDERS, _OUR_FOLDER))
+
+
+def users_line() -> tuple[str, int, str] | None:
+    """The file, line and function from which the job has called us."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not _is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
+
+
+def is_in_backward() -> bool:
+    """Checkpointing runs modules again there, and some optimizers step there."""
+    return bool(torch._C._current_graph_task_id() != -1)
 
 
 def is_probing_shapes() -> bool:

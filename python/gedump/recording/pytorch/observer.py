@@ -49,7 +49,7 @@ def is_distributed(tensor: object) -> bool:
     return type(tensor) not in _PLAIN and hasattr(tensor, "_local_tensor")
 
 
-def _has_values(tensor: torch.Tensor) -> bool:
+def has_values(tensor: torch.Tensor) -> bool:
     """Not those of `vmap` and `grad`, of the meta device, or whose storage was freed."""
     if not torch._C._has_storage(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         return False
@@ -119,7 +119,7 @@ class Observer:
     def _of_storage(
         self, tensor: torch.Tensor, entry: str, label: str, owner: Owner | None
     ) -> Described | None:
-        if not _has_values(tensor):
+        if not has_values(tensor):
             return None
         if not tensor.numel():
             return describe(tensor)

@@ -4,18 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from gedump.recording.pytorch.described import Described
-from gedump.recording.pytorch.observer import is_cache
-from gedump.recording.pytorch.recorder import Recorder
+from gedump.recording.pytorch.guard import Guard
+from gedump.recording.pytorch.journal import Journal
+from gedump.recording.pytorch.mode import Mode
+from gedump.recording.pytorch.observer import Observer, is_cache
 from gedump.values.operators import Kind, kind_of
 
 _MAX_UNWRITTEN = 256
 _ONLY_PLUMBING = ("profiler", "prim", "fsdp")
+
+
+class Recorder(Protocol):
+    guard: Guard
+    journal: Journal
+    observer: Observer
+
+    def wants_operators(self) -> bool: ...
+    def innermost(self) -> str | None: ...
 
 
 class _Plan(NamedTuple):
@@ -55,19 +65,12 @@ def _plan(op: Any) -> _Plan | None:
     )
 
 
-class OperatorMode(TorchDispatchMode):
-    supports_higher_order_operators = True
-
+class OperatorMode(Mode):
     def __init__(self, recorder: Callable[[], Recorder]) -> None:
         super().__init__()
         self._recorder = recorder
         self._unwritten: dict[int, None] = {}
         """The addresses of the latest allocations that no operator has written to."""
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Otherwise torch.compile does not compile, and raises if it has to."""
-        return True
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder = self._recorder()

@@ -12,10 +12,13 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from gedump.formats.record_file import ENDING, FOLDER_OF_WATCH, RecordWriter, attempt_folder
-from gedump.records.recordings import Ending, RecordState
+import torch
 
-_QUIET_SECONDS = 2
+from gedump.formats.record_file import ENDING, FOLDERS_OF_RECORDS, RecordWriter, attempt_folder
+from gedump.recording.pytorch.guard import one_line
+from gedump.records.recordings import Ending, RecordState, Tool
+
+QUIET_SECONDS = 2
 """How often the record shows a sign of life while no step is written."""
 
 
@@ -23,31 +26,56 @@ class Identity(NamedTuple):
     rank: int | None = None
     world_size: int | None = None
 
+    @property
+    def name(self) -> str:
+        return f"proc{os.getpid()}" if self.rank is None else f"rank{self.rank}"
+
+
+def is_in_a_group() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def identity_in_group() -> Identity | None:
+    if not is_in_a_group():
+        return None
+    return Identity(torch.distributed.get_rank(), torch.distributed.get_world_size())
+
+
+def ending_by(error: BaseException | None) -> tuple[Ending, str]:
+    """How a block has ended, and why."""
+    if (
+        error is None
+        or isinstance(error, GeneratorExit)
+        or (isinstance(error, SystemExit) and not error.code)
+    ):
+        return "finished", ""
+    return "raised", one_line(error)
+
+
+def claim_record(root: str, tool: Tool, identity: Identity, began: float) -> RecordWriter:
+    """Takes the first folder in which no earlier start has its name."""
+    state = RecordState(tool=tool, host=socket.gethostname(), pid=os.getpid(), began=began, updated=began)
+    state.rank, state.world_size = identity
+    for state.attempt in count(1):
+        folder = Path(attempt_folder(root, state.attempt))
+        path = folder / FOLDERS_OF_RECORDS[tool] / (identity.name + ENDING)
+        if path.exists() or (tool == "watch" and any(folder.glob(f"step*/{identity.name}"))):
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            return RecordWriter(str(path), state)
+    raise AssertionError
+
 
 class OwnRecord:
     def __init__(self, root: str, identity: Identity, began: float, keep: int | None) -> None:
         """With `keep=None`, all steps stay."""
-        self.identity = identity
-        self._name = f"proc{os.getpid()}" if identity.rank is None else f"rank{identity.rank}"
-        self._state = RecordState(
-            tool="watch", host=socket.gethostname(), pid=os.getpid(), began=began, updated=began
-        )
-        self._state.rank, self._state.world_size = identity
-        self._folder, self._writer = self._claim(root)
+        self.identity, self._name = identity, identity.name
+        self._writer = claim_record(root, "watch", identity, began)
+        self._state = self._writer.state
+        self._folder = attempt_folder(root, self._state.attempt)
         self._keep, self._written = keep, 0
         self._removable: deque[int] = deque()
-
-    def _claim(self, root: str) -> tuple[str, RecordWriter]:
-        """Takes the first folder in which no earlier start has its name."""
-        for self._state.attempt in count(1):
-            folder = attempt_folder(root, self._state.attempt)
-            path = Path(folder, FOLDER_OF_WATCH, self._name + ENDING)
-            if path.exists() or any(Path(folder).glob(f"step*/{self._name}")):
-                continue
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                return folder, RecordWriter(str(path), self._state)
-        raise AssertionError
 
     def _folder_of(self, step: int) -> str:
         return os.path.join(self._folder, f"step{step}", self._name)
@@ -70,7 +98,7 @@ class OwnRecord:
             self._removable.append(step)
             if len(self._removable) > self._keep:
                 self._remove(self._removable.popleft())
-        if is_written or time.time() > self._state.updated + _QUIET_SECONDS:
+        if is_written or time.time() > self._state.updated + QUIET_SECONDS:
             self._writer.save()
 
     def _remove(self, step: int) -> None:

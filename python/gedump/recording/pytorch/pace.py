@@ -6,7 +6,7 @@ from collections import Counter
 
 import torch
 
-from gedump.recording.pytorch.options import Options
+from gedump.recording.config.steps import Steps
 
 _CALLS_OF_A_SERVER = 1
 _CALLS_AT_FIRST = 100
@@ -15,13 +15,17 @@ _CALLS_AT_MOST = 1000
 
 
 class Pace:
-    def __init__(self, options: Options) -> None:
-        self.is_set_by_job = options.has_model and bool(options.steps)
+    def __init__(self, steps: Steps, *, has_model: bool) -> None:
+        self.is_set_by_job = has_model and bool(steps)
         """Whether an optimizer or `step()` has ended a step, or can be expected to."""
         self.is_step_over = False
         """The job has ended it at a moment when nothing could be written."""
-        self._may_be_a_server = not options.has_model
+        self._may_be_a_server = not has_model
         self._calls: Counter[int] = Counter()
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
 
     def count(self, model: torch.nn.Module) -> None:
         self._calls[id(model)] += 1

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -11,10 +13,18 @@ import torch
 from gedump.recording.pytorch.calls import Call, Calls
 from gedump.recording.pytorch.device import is_capturing
 from gedump.recording.pytorch.gradients import Gradients
-from gedump.recording.pytorch.guard import Guard, one_line
+from gedump.recording.pytorch.guard import Guard
 from gedump.recording.pytorch.journal import Journal
-from gedump.recording.pytorch.models import Prefixes, adopt, is_moving_shards, is_probing_shapes
+from gedump.recording.pytorch.models import (
+    Prefixes,
+    adopt,
+    is_in_backward,
+    is_moving_shards,
+    is_probing_shapes,
+)
+from gedump.recording.pytorch.operators import OperatorMode
 from gedump.recording.pytorch.options import Options
+from gedump.recording.pytorch.own_record import ending_by, is_in_a_group
 from gedump.recording.pytorch.pace import Pace
 
 
@@ -29,11 +39,26 @@ class Recorder:
         self.journal, self.guard = Journal(options, may_be_a_rank=may_be_a_rank), Guard(self._give_up)
         self.observer = self.journal.observer
         self._gradients = Gradients(self.journal, self.guard)
-        self._pace, self._stack = Pace(options), _Stack()
+        self._pace, self._stack = Pace(options.steps, has_model=options.has_model), _Stack()
         self._calls = Calls(self.journal, self._gradients, prefixes)
         self._has_work = False
         """Whether a module has run in this step."""
         self._optimizer_stepped = self._has_seen_a_call = self._has_trained = False
+
+    def enter(self, model: torch.nn.Module | None) -> None:
+        os.makedirs(self.options.folder, exist_ok=True)
+        if model is not None:
+            adopt(self.prefixes, model, self.options.only)
+        self.journal.mark(None)
+
+    def mode(self, current: Callable[[], Recorder]) -> AbstractContextManager[Any]:
+        return OperatorMode(current) if self.options.operators else nullcontext()
+
+    def note_compiled_code(self) -> None:
+        self.journal.has_unrecorded_code = True
+
+    def for_child(self) -> Recorder:
+        return Recorder(self.options, self.prefixes, may_be_a_rank=not is_in_a_group())
 
     def innermost(self) -> str | None:
         calls = self._stack.calls
@@ -66,7 +91,7 @@ class Recorder:
             prefix = self.prefixes[module]
         call = Call(module, is_probe=calls[-1].is_probe if calls else is_probing_shapes())
         if not call.is_probe:
-            if not calls and not _is_in_backward():
+            if not calls and not is_in_backward():
                 self._begin_model(module)
             self._has_work = self._has_seen_a_call = True
             if self.journal.is_wanted and prefix:
@@ -95,7 +120,7 @@ class Recorder:
 
     def _may_be_idle_now(self) -> bool:
         """A server may get no further request, and is ended by a kill."""
-        return not self._pace.is_set_by_job and not torch.is_grad_enabled() and not _is_in_backward()
+        return not self._pace.is_set_by_job and not torch.is_grad_enabled() and not is_in_backward()
 
     def step(self) -> None:
         if self._has_work or not self._optimizer_stepped:
@@ -111,7 +136,7 @@ class Recorder:
 
     def _end_jobs_step(self) -> None:
         self._pace.is_set_by_job = True
-        if _is_in_backward() or is_capturing():
+        if is_in_backward() or is_capturing():
             self._pace.is_step_over = True
         else:
             self._stack.calls.clear()
@@ -135,10 +160,7 @@ class Recorder:
             self._end_step(only_with_entries=True)
         self._gradients.remove_hooks()
         self._stack.calls.clear()
-        if error is None or _is_no_failure(error):
-            self.journal.mark("finished")
-        else:
-            self.journal.mark("raised", one_line(error))
+        self.journal.mark(*ending_by(error))
 
     def _give_up(self, reason: str) -> None:
         self._stack.calls.clear()
@@ -146,12 +168,3 @@ class Recorder:
         with suppress(Exception):
             self._gradients.end_step()
         self.journal.give_up(reason)
-
-
-def _is_in_backward() -> bool:
-    """Checkpointing runs modules again there, and some optimizers step there."""
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def _is_no_failure(error: BaseException) -> bool:
-    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)

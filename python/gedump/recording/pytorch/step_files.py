@@ -4,30 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
-from types import FrameType
 from typing import Any
 
 import msgspec
 
-from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.recording.pytorch.models import users_line
 
 _encode = msgspec.json.Encoder().encode
-
-
-@cache
-def _is_users(path: str) -> bool:
-    return not any(part in path for part in (*LIBRARY_FOLDERS, os.path.dirname(__file__)))
-
-
-def _users_frame() -> tuple[str, int, str] | None:
-    frame: FrameType | None = sys._getframe(4)
-    while frame and not _is_users(frame.f_code.co_filename):
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
 
 
 class StepFiles:
@@ -52,7 +37,7 @@ class StepFiles:
 
     def add(self, name: str, entry: dict[str, Any], parent: str | None) -> None:
         self.entries[name], self.parents[name] = entry, parent
-        if "input_args" in entry and (caller := _users_frame()):
+        if "input_args" in entry and (caller := users_line()):
             self._callers[caller].append(name)
 
     def flush(self) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from gedump.errors import ArgumentError, GedumpError
 from gedump.recording.config.steps import parse_steps
@@ -13,9 +14,18 @@ from gedump.recording.pytorch.options import Options
 from gedump.storage.writing import AnyPath
 
 if TYPE_CHECKING:
-    from gedump.recording.pytorch.watcher import Watch
+    from gedump.recording.pytorch.block import Block
 
 _OLDEST_TORCH = [2, 5]
+
+
+def require_torch(tool: str, model: Any) -> None:
+    import torch
+
+    if list(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST_TORCH:
+        raise GedumpError(f"{tool} needs torch 2.5 or later, and this is torch {torch.__version__}")
+    if model is not None and not isinstance(model, torch.nn.Module):
+        raise ArgumentError(f"model must be a torch.nn.Module or None, and not a {type(model).__name__}")
 
 
 def watch(
@@ -27,22 +37,18 @@ def watch(
     steps: str | int | None = None,
     only: str | Sequence[str] | None = None,
     keep: int = 8,
-) -> Watch:
+) -> Block:
     """A context manager that records the statistics of a PyTorch model's modules, forward and backward.
 
     With `model=None`, every model that runs is recorded. `steps` is like "0|5-9", and `only` has globs of
     module paths. Without `steps`, the first and the last `keep` steps stay on disk, and so does each step
     with a new kind of bad value, with as many steps before it.
     """
-    import torch
-
-    if list(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST_TORCH:
-        raise GedumpError(f"watch needs torch 2.5 or later, and this is torch {torch.__version__}")
-    if model is not None and not isinstance(model, torch.nn.Module):
-        raise ArgumentError(f"model must be a torch.nn.Module or None, and not a {type(model).__name__}")
+    require_torch("watch", model)
     if keep < 1:
         raise ArgumentError("keep must be at least 1")
-    from gedump.recording.pytorch.watcher import Watch
+    from gedump.recording.pytorch.block import Block
+    from gedump.recording.pytorch.recorder import Recorder
 
     options = Options(
         folder=os.path.abspath(output),
@@ -53,4 +59,4 @@ def watch(
         only=[only] if isinstance(only, str) else only or (),
         keep=keep,
     )
-    return Watch(model, options)
+    return Block(model, Recorder(options, WeakKeyDictionary()))

@@ -8,7 +8,8 @@ from gedump.diagnosis.finding import Finding
 from gedump.job import clocks
 from gedump.records.facts import Fact
 from gedump.records.where import Process
-from gedump.report.results import Citation, Conclusion, Failure, Member, WaitLink
+from gedump.report.results import Citation, Conclusion, Failure, Member, Spots, WaitLink
+from gedump.report.tensors import spots_lines, spots_of
 from gedump.report.terminal import Rows
 from gedump.report.wording import (
     abridged,
@@ -46,6 +47,8 @@ def conclusion_of(finding: Finding, headline: str, advice: list[str]) -> Conclus
 def failure_of(finding: Finding) -> Failure:
     assert finding.headline
     source, headline = topic_of(finding.headline), say(finding.headline)
+    if not headline.startswith(f"{finding.operator} "):
+        headline = headline[0].upper() + headline[1:]
     advice = said(finding.facts, "Next")
     if all(fact.name != "logs.fix" for fact in finding.facts):
         advice += advice_for(source, finding.cause, has_culprit=bool(finding.culprits))
@@ -55,7 +58,7 @@ def failure_of(finding: Finding) -> Failure:
     )
     return Failure(
         source=source,
-        conclusion=conclusion_of(finding, headline[0].upper() + headline[1:], advice),
+        conclusion=conclusion_of(finding, headline, advice),
         culprit=_culprit(finding),
         time=finding.at.iso(),
         details={label: said(finding.facts, label) for label in labels},
@@ -66,11 +69,14 @@ def failure_of(finding: Finding) -> Failure:
             for wait in finding.waits
         ],
         suspect_ranks=sorted({process.rank for process in finding.suspects if process.rank is not None}),
+        spots=spots_of(finding.places),
     )
 
 
 def _culprit(finding: Finding) -> str:
     culprits, remarks = finding.culprits, said(finding.facts, "Culprit")
+    if finding.answer:
+        return say(finding.answer)
     if finding.suspects:
         return f"unknown; suspects: {names_of(finding.suspects)}"
     if not culprits:
@@ -114,6 +120,11 @@ def _cited(citation: Citation) -> str:
     return f"{citation.text}  [{os.path.basename(citation.file)}:{citation.line}]"
 
 
+def _map_lines(spots: Spots | None) -> list[str]:
+    """A map that is full, or that has a single cell, says no more than the summary."""
+    return spots.map if spots and any("." in row for row in spots.map) else []
+
+
 def failure_rows(failure: Failure) -> Rows:
     """The answer, the evidence, then what to do."""
     told = failure.conclusion
@@ -126,6 +137,7 @@ def failure_rows(failure: Failure) -> Rows:
     return [
         ("Culprit", [failure.culprit] if told.cause not in _WITHOUT_CULPRIT else []),
         ("Why", list(map(_cited, told.evidence))),
+        ("Values", [*spots_lines(failure.spots, "expected"), *_map_lines(failure.spots)]),
         *failure.details.items(),
         ("Waits", abridged(chain, 5) if len(chain) > 1 else []),
         ("Missing", [say(missing)] if failure.missing_ranks else []),

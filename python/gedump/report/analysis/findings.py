@@ -116,6 +116,8 @@ def _extras(found: Sequence[Finding], store: Store) -> Extras:
                 extras.steps.setdefault(item.step, []).append(item)
     by_weight = sorted(found, key=lambda finding: (finding.level, finding.age))
     extras.curves = next((finding.curves for finding in by_weight if finding.curves), [])
+    clear = (item for item in found if item.cause == "healthy" and not item.age)
+    extras.all_clears = [say(item.headline) for item in clear if item.headline]
     for step in store.steps:
         extras.steps.setdefault(step, [])
     return extras

@@ -28,6 +28,8 @@ def analysis_sections(findings: Findings) -> list[Section]:
         sections[:0] = lists[lead](findings, index)
     elif findings.conclusion:
         sections.insert(0, (findings.conclusion.headline, []))
+    else:
+        sections[:0] = [(headline, []) for headline in findings.extras.all_clears]
     closing = [("Workers", [", ".join(findings.extras.workers)] if findings.extras.workers else [])]
     return [*sections, ("", closing + closing_rows(findings.notes, findings.problems, findings.ignored))]
 

@@ -18,7 +18,7 @@ class _Helpers:
 
         self._torch = torch
         self._monitor: Monitor | None = Monitor(torch)
-        self._watch = _enter_watch() if os.environ.get("GEDUMP_RUN_WATCH") else None
+        self._blocks = list(filter(None, map(_enter, os.environ.get("GEDUMP_RUN_TOOLS", "").split())))
         os.register_at_fork(after_in_child=self._begin_in_child)
         # A forked worker ends without the handlers of atexit.
         multiprocessing.util.register_after_fork(
@@ -35,19 +35,19 @@ class _Helpers:
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)
         if self._monitor:
             self._monitor.end(error)
-        if self._watch:
-            self._watch.__exit__(None, error)
+        for block in reversed(self._blocks):
+            block.__exit__(None, error)
 
 
-def _enter_watch() -> Any:
+def _enter(tool: str) -> Any:
     try:
-        from gedump.recording.pytorch.watching import watch
+        import gedump
 
-        return watch(None, os.environ["GEDUMP_RUN_FOLDER"]).__enter__()
+        return getattr(gedump, tool)(None, os.environ["GEDUMP_RUN_FOLDER"]).__enter__()
     except ImportError as error:
-        tell(f"--watch records nothing here; install gedump for {sys.executable} ({error})")
+        tell(f"--{tool} records nothing here; install gedump for {sys.executable} ({error})")
     except Exception as error:
-        tell(f"--watch records nothing here: {error}")
+        tell(f"--{tool} records nothing here: {error}")
     return None
 
 

@@ -1,4 +1,4 @@
-"""`gedump.watch`: puts the hooks in place, and gives each process its own recorder.
+"""The `with` block of `watch` and `check`: puts the hooks in place, and gives each process its own follower.
 
 The hooks are PyTorch's global ones, since a module's own hooks would switch off fused paths.
 """
@@ -10,42 +10,54 @@ import multiprocessing.util
 import os
 import sys
 import weakref
-from contextlib import ExitStack, suppress
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import Any, Protocol
 
 import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from gedump.recording.pytorch import compiling
-from gedump.recording.pytorch.journal import is_in_a_group
-from gedump.recording.pytorch.models import adopt
-from gedump.recording.pytorch.operators import OperatorMode
-from gedump.recording.pytorch.options import Options
-from gedump.recording.pytorch.recorder import Recorder
+from gedump.recording.pytorch.guard import Guard
 
-_ENTERED: list[Watch] = []
+_ENTERED: list[Block] = []
 
 
-class Watch:
+class Follower(Protocol):
+    """Follows one process. All but `mode`, `note_compiled_code` and `for_child` run inside its guard."""
+
+    guard: Guard
+
+    def enter(self, model: torch.nn.Module | None) -> None: ...
+    def mode(self, current: Callable[[], Any]) -> AbstractContextManager[Any]:
+        """Its dispatch mode. `current` gives the follower of the process that calls an operator."""
+
+    def note_compiled_code(self) -> None: ...
+    def before_module(self, module: torch.nn.Module, args: Any) -> None: ...
+    def after_module(self, module: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None: ...
+    def step(self) -> None: ...
+    def after_optimizer(self) -> None: ...
+    def close(self, error: BaseException | None) -> None: ...
+    def for_child(self) -> Follower:
+        """Whatever the parent has begun is the parent's to write, and so is its rank."""
+
+
+class Block:
     """Records while it is entered."""
 
-    def __init__(self, model: torch.nn.Module | None, options: Options) -> None:
+    def __init__(self, model: torch.nn.Module | None, follower: Follower) -> None:
         self._model = None if model is None else weakref.ref(model)
-        self._recorder = Recorder(options, weakref.WeakKeyDictionary())
+        self._follower = follower
         self._entered, self._module_hooks = ExitStack(), ExitStack()
         self._has_exit_handler = False
 
-    def __enter__(self) -> Watch:
-        self._recorder.guard.run(self._enter)
+    def __enter__(self) -> Block:
+        self._follower.guard.run(self._enter)
         return self
 
     def _enter(self) -> None:
-        options = self._recorder.options
-        os.makedirs(options.folder, exist_ok=True)
-        if self._model and (model := self._model()) is not None:
-            adopt(self._recorder.prefixes, model, options.only)
-        self._recorder.journal.mark(None)
+        self._follower.enter(self._model and self._model())
         with ExitStack() as stack:
             _ENTERED.append(self)
             stack.callback(_ENTERED.remove, self)
@@ -58,9 +70,13 @@ class Watch:
             stack.enter_context(
                 compiling.exports_without_hooks(self._module_hooks.close, self._add_module_hooks)
             )
-            if options.operators:
-                stack.enter_context(OperatorMode(lambda: self._recorder))
+            stack.enter_context(self._follower.mode(self._current_follower))
             self._entered = stack.pop_all()
+
+    def _current_follower(self) -> Follower:
+        if not self._has_exit_handler:
+            self._take_over_process()
+        return self._follower
 
     def _add_module_hooks(self) -> None:
         if self not in _ENTERED:
@@ -75,34 +91,29 @@ class Watch:
             hooks.enter_context(register(self._after_module_before_torch_2_6, always_call=True))
 
     def _note_compiled_code(self) -> None:
-        self._recorder.journal.has_unrecorded_code = True
+        self._follower.note_compiled_code()
 
     def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
         if self in _ENTERED:
             with suppress(Exception):
                 self._entered.close()
-            self._recorder.guard.run(self._recorder.close, error)
+            self._follower.guard.run(self._follower.close, error)
 
     def step(self) -> None:
         """Ends a step, unless an optimizer has just ended it."""
         if not torch.compiler.is_compiling():
-            self._recorder.guard.run(self._recorder.step)
+            self._follower.guard.run(self._follower.step)
 
     def _after_optimizer(self, *_: object) -> None:
         if not torch.compiler.is_compiling():
-            self._recorder.guard.run(self._recorder.after_optimizer)
+            self._follower.guard.run(self._follower.after_optimizer)
 
     def _before_module(self, module: torch.nn.Module, args: Any) -> None:
         if torch.compiler.is_compiling():
             compiling.note_compiled_code()
         else:
-            self._recorder.guard.run(self._begin_call, module, args)
-
-    def _begin_call(self, module: torch.nn.Module, args: Any) -> None:
-        if not self._has_exit_handler:
-            self._take_over_process()
-        if not self._recorder.guard.is_off:
-            self._recorder.before_module(module, args)
+            follower = self._current_follower()
+            follower.guard.run(follower.before_module, module, args)
 
     def _take_over_process(self) -> None:
         self._has_exit_handler = True
@@ -110,7 +121,7 @@ class Watch:
             return
         if torch.utils.data.get_worker_info():
             # A loader's workers come and go with each epoch, and their modules only prepare data.
-            self._recorder.guard.is_off = True
+            self._follower.guard.is_off = True
         else:
             # A forked child ends without the handlers of atexit, and without leaving its parent's block.
             multiprocessing.util.Finalize(
@@ -121,7 +132,7 @@ class Watch:
         """`rest` is the keyword arguments and the result, or only `None` if the module raised."""
         if not torch.compiler.is_compiling():
             kwargs, result = rest if len(rest) == 2 else (None, None)
-            self._recorder.guard.run(self._recorder.after_module, module, args, kwargs, result)
+            self._follower.guard.run(self._follower.after_module, module, args, kwargs, result)
 
     def _after_module_before_torch_2_6(self, module: torch.nn.Module, args: Any, result: Any) -> None:
         """These hooks get no keyword arguments, but the frame that calls them has them."""
@@ -129,16 +140,15 @@ class Watch:
             self._after_module(module, args, sys._getframe(1).f_locals.get("kwargs", {}), result)
 
     def _begin_in_child(self) -> None:
-        """Whatever the parent has begun is the parent's to write, and so is its rank."""
-        parents = self._recorder
+        parents = self._follower
         was_off, parents.guard.is_off = parents.guard.is_off, True
-        self._recorder = Recorder(parents.options, parents.prefixes, may_be_a_rank=not is_in_a_group())
-        self._recorder.guard.is_off, self._has_exit_handler = was_off, False
+        self._follower = parents.for_child()
+        self._follower.guard.is_off, self._has_exit_handler = was_off, False
 
 
 def _after_fork() -> None:
-    for watch in _ENTERED:
-        watch._begin_in_child()
+    for block in _ENTERED:
+        block._begin_in_child()
 
 
 os.register_at_fork(after_in_child=_after_fork)
