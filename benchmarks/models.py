@@ -1,6 +1,7 @@
 """Real models with small inputs. Each function takes the attention's implementation."""
 
 import copy
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -90,15 +91,10 @@ def vit(attention: str) -> Loaded:
 
 
 def with_few_layers(model: torch.nn.Module, count: int) -> torch.nn.Module:
-    for module in list(model.modules()):
-        names = [name for name in ("h", "layer", "layers", "block") if name in module._modules]
-        for layers in (getattr(module, name) for name in names):
-            # T5 calls the parts of one block its layers.
-            if (
-                isinstance(layers, torch.nn.ModuleList | torch.nn.Sequential)
-                and len(set(map(type, layers))) == 1
-            ):
-                del layers[count:]
+    for path, layers in list(model.named_modules()):
+        # T5 and ResNet call the parts of one block its layers.
+        if re.search(r"(^|\.)(h|layers|block|encoder\.layer)$", path):
+            del layers[count:]
     return model
 
 
