@@ -20,7 +20,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "npu"
 if DEVICE == "npu":
     from synth.device import KERNELS, usage
     from synth.right_kernels import RIGHT_KERNELS
-    from synth.wrong_kernels import FAULTS, planted
+    from synth.wrong_kernels import FAULTS, first, planted
 
 DTYPES = torch.float32, torch.float16, torch.bfloat16
 LAYERS = 2
@@ -34,7 +34,6 @@ def training_step(name: str, dtype: torch.dtype, attention: str) -> tuple[torch.
         key: (value.to(dtype) if value.is_floating_point() else value).to(DEVICE)
         for key, value in inputs.items()
     }
-    weights = {key: value.cpu() for key, value in model.state_dict().items()}
 
     def step() -> None:
         model.zero_grad()
@@ -43,7 +42,6 @@ def training_step(name: str, dtype: torch.dtype, attention: str) -> tuple[torch.
             rows, torch.arange(len(rows), device=DEVICE) % rows.shape[1]
         ).backward()
 
-    step.restore = partial(model.load_state_dict, weights)  # type: ignore[attr-defined]
     return model, step
 
 
@@ -56,23 +54,24 @@ def checked(model: torch.nn.Module, step: Step, **options: Any) -> gedump.Findin
 
 def bites(operator: str, kernel: Callable[..., Any], step: Step) -> bool:
     """Whether the fault changes any bit. An ignored stride needs a strided input, for example."""
-    changes = []
+    has_bitten = False
 
     def both(right: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if not any(changes):
-            runs = []
-            for run in right, partial(kernel, right):
-                own = tree_map_only(torch.Tensor, _with_its_storage, args)
-                tensors = [item for item in tree_leaves([run(*own, **kwargs), own]) if torch.is_tensor(item)]
-                runs.append([_storage(item) if at else item for at, item in enumerate(tensors)])
-            inputs = sum(map(torch.is_tensor, tree_leaves(args)))
-            pairs = list(zip(*runs, strict=True))
-            changes.append(not all(torch.equal(*pair) for pair in [pairs[0], *pairs[-inputs:]]))
+        nonlocal has_bitten
+        if not has_bitten:
+            effects = [_effects(run, args, kwargs) for run in (right, partial(kernel, right))]
+            has_bitten = not all(map(torch.equal, *effects))
         return right(*args, **kwargs)
 
     with planted(operator, both):
         step()
-    return any(changes)
+    return has_bitten
+
+
+def _effects(run: Callable[..., Any], args: Any, kwargs: Any) -> list[torch.Tensor]:
+    """The first output and the memory of the inputs, after a run on copies."""
+    copies = tree_map_only(torch.Tensor, _with_its_storage, args)
+    return [first(run(*copies, **kwargs)), *map(_storage, filter(torch.is_tensor, tree_leaves(copies)))]
 
 
 def _storage(tensor: torch.Tensor) -> torch.Tensor:
@@ -101,6 +100,7 @@ def healthy_runs(name: str, dtype: torch.dtype) -> Iterator[gedump.Findings]:
 def faulty_runs(name: str, dtype: torch.dtype, seed: int) -> Iterator[tuple[str, str, gedump.Findings]]:
     """With the default settings. Each fault goes into one of the operators that it fits."""
     model, step = training_step(name, dtype, "sdpa")
+    weights = {key: value.cpu() for key, value in model.state_dict().items()}
     choose = random.Random(f"{seed} {name} {dtype}")
     with mock.patch.dict(KERNELS, RIGHT_KERNELS):
         usage.reset()
@@ -115,7 +115,7 @@ def faulty_runs(name: str, dtype: torch.dtype, seed: int) -> Iterator[tuple[str,
             if operator := next((item for item in operators if bites(item, fault.kernel, step)), None):
                 with planted(operator, fault.kernel):
                     yield label, f"aten::{operator}", checked(model, step)
-                step.restore()  # type: ignore[attr-defined]
+                model.load_state_dict(weights)  # A fault may have written to them.
 
 
 def scored(names: list[str], seed: int) -> bool:

@@ -83,7 +83,7 @@ CASES = {
         lambda kernel, x, *rest: kernel(x + 1, *rest),
         lambda: noise(64, 96).topk(8, sorted=False),
     ),
-    "booleans": ("gt", lambda _, x, other: x >= other, lambda: noise(64, 96).round() > 0),
+    "booleans": ("gt", lambda kernel, x, other: kernel(x + 1, other), lambda: noise(64, 96).round() > 0),
     "complex": (
         "mul",
         lambda _, x, other: x * -other,
@@ -103,7 +103,8 @@ def test_the_script_exits_1_with_the_fault_and_0_with_any_right_kernel(tmp_path,
     operator, kernel, work = CASES[name]
     with planted(operator, kernel):
         checked(tmp_path, work)
-        assert status_of(script := script_in(tmp_path)) == 1
+        script = script_in(tmp_path)
+        assert status_of(script) == 1
     assert status_of(script) == 0
     with mock.patch.dict(KERNELS, RIGHT_KERNELS):
         assert status_of(script) == 0

@@ -18,7 +18,7 @@ from synth.checked import (
     tallies,
     times,
 )
-from synth.right_kernels import RIGHT_KERNELS, in_float32
+from synth.right_kernels import ATTENTION, RIGHT_KERNELS, in_float32
 from torch_or_skip import nn, torch
 
 pytestmark = MARKS
@@ -193,6 +193,19 @@ def test_a_factor_shows_in_the_single_row_of_a_decoded_token(tmp_path):
         assert blamed(checked(tmp_path, lambda: x @ weight)) == ["aten::mm"]
 
 
+@pytest.mark.parametrize("operator", [ATTENTION, "native_layer_norm", f"{ATTENTION}_backward"])
+def test_a_factor_shows_in_an_operator_that_may_round_inside(tmp_path, operator):
+    with mock.patch.dict(KERNELS, RIGHT_KERNELS), planted(operator, times(1.01)):
+        assert blamed(checked(tmp_path, *training(torch.bfloat16))) == [f"aten::{operator}"]
+
+
+@pytest.mark.parametrize("place", [0, 20_000, -1])
+def test_every_tile_of_a_wide_product_is_checked(tmp_path, place):
+    x, weight = noise(64, 32), noise(32, 50_001)
+    with planted("mm", spoiling(lambda rows: rows[7, place].add_(3))):
+        assert blamed(checked(tmp_path, lambda: x @ weight)) == ["aten::mm"]
+
+
 def test_a_result_of_another_size_is_wrong(tmp_path):
     x = noise(9)
     with planted("nonzero", lambda kernel, x: kernel(x)[1:]):
@@ -233,14 +246,15 @@ def test_an_imprecise_kernel_may_add_in_another_order_but_is_no_cover_for_a_faul
         assert blamed(checked(tmp_path / "fault", embedding_gradient())) == [f"aten::{name}"]
 
 
+@pytest.mark.filterwarnings("ignore:Warning only once")
 def test_a_replaced_cpu_kernel_is_no_second_opinion(tmp_path):
     x = noise(64, 96, device="cpu")
-    with torch.library._scoped_library("aten", "IMPL") as library, pytest.warns():
-        library.impl(
-            "sin",
-            lambda x: (x.double() - torch.pi / 2).cos().mul(1.02 if x.itemsize == 2 else 1).to(x.dtype),
-            "CPU",
-        )
+
+    def sin(x):
+        return (x.double() - torch.pi / 2).cos().mul(1.02 if x.itemsize == 2 else 1).to(x.dtype)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("sin", sin, "CPU")
         assert blamed(checked(tmp_path, x.sin)) == ["aten::sin"]
 
 

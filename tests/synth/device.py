@@ -15,7 +15,7 @@ _AS_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 # Their CPU kernels only compute sizes and strides, so they work on any device.
 _ONLY_GEOMETRY = {"_reshape_alias", "as_strided", "unfold", "view", "view_as_complex", "view_as_real"}
 # torch would split these into parts that a vendor's backend must supply.
-_KEPT_WHOLE = {"convolution", "convolution_backward", "native_group_norm", "native_layer_norm"}
+_KEPT_WHOLE = {"convolution", "convolution_backward", "embedding", "native_group_norm", "native_layer_norm"}
 
 
 @dataclass
@@ -171,3 +171,4 @@ def _bound(function, first):
 _LIBRARIES = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
 _register(_LIBRARIES[0])
 _LIBRARIES[1].fallback(_kernel, "PrivateUse1")
+_LIBRARIES[1].fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")

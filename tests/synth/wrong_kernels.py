@@ -150,6 +150,7 @@ def _coarse_activation(right, x, **kwargs):
 FAULTS = {
     "a factor of 1%": Fault(PRODUCTS, times(1.01)),
     "a factor of 0.1%": Fault(PRODUCTS, times(1.001)),
+    "1% in a fused kernel": Fault((ATTENTION, "native_layer_norm", "native_batch_norm"), times(1.01)),
     "one value": Fault(PRODUCTS, spoiling(_one_value)),
     "one NaN": Fault(("add", "mul"), spoiling(lambda rows: rows[0, -1:].fill_(torch.nan))),
     "last channels skipped": Fault(ACTIVATIONS, spoiling(lambda rows: rows[:, -3:].zero_())),

@@ -55,8 +55,16 @@ def test_each_score_finds_a_fault_that_the_others_miss(spoil, exceeded):
 
 
 def test_averages_over_few_values_get_wider_limits():
-    assert LIMITS.for_few_values(5000) == LIMITS
-    assert LIMITS.for_few_values(64) == (4, 1.6, 0.8)
+    assert LIMITS.for_few_values(5000, spread=0.5) == LIMITS
+    assert LIMITS.for_few_values(64, spread=0.5) == (4, 1.6, 0.375)
+
+
+@pytest.mark.parametrize(
+    ("rows", "lean_of_a_row", "limit"),
+    [(1, 0.1, 0.3), (10_000, 0.1, 0.1), (10_000, 0.01, 0.2), (10_000, 1, 0.21)],
+)
+def test_noise_hides_no_factor_that_many_rows_share(rows, lean_of_a_row, limit):
+    assert LIMITS.for_rows(rows, 0.2, lean_of_a_row).lean == pytest.approx(limit, abs=0.001)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 FLOAT32_NOISE = 16 * 2.0**-24
 """Kernels compute in float32, in any order, and with functions that are a few roundings off."""
 _ENOUGH_VALUES = 1024
+_STANDARD_ERRORS = 6
+"""Chance gives so large a mean to fewer than one in ten million tensors."""
+_MOSTLY_NOISE = 0.03
+"""If a few roundings lean less, the values have cancelled, and a right kernel may even give zeros."""
 
 
 class Rounding(Enum):
@@ -106,10 +110,24 @@ class Scores(NamedTuple):
     def exceed(self, limits: Scores) -> bool:
         return any(score > limit for score, limit in zip(self, limits, strict=True))
 
-    def for_few_values(self, distinct: int) -> Scores:
-        """As limits. An average over few values is uncertain, and equal values have equal errors."""
-        doubt = math.sqrt(max(1, _ENOUGH_VALUES / max(1, distinct)))
-        return Scores(self.largest, self.spread * math.sqrt(doubt), self.lean * doubt)
+    def for_few_values(self, distinct: int, spread: float) -> Scores:
+        """As limits. An average over few errors is uncertain, and equal values have equal errors."""
+        doubt = max(1, _ENOUGH_VALUES / max(1, distinct)) ** 0.25
+        return Scores(self.largest, self.spread * doubt, max(self.lean, _by_chance(spread, distinct)))
+
+    def for_rows(self, rows: float, spread: float, lean_of_a_row: float) -> Scores:
+        """As limits, for a kernel that rounds inside. Each row may have a small factor of its own.
+
+        A few rows then lean further than the limit. Many do not, even if their noise is large.
+        """
+        lean = self.lean + lean_of_a_row / math.sqrt(max(1, rows))
+        if lean_of_a_row > _MOSTLY_NOISE:
+            lean = min(lean, max(lean_of_a_row, _by_chance(spread, rows)))
+        return self._replace(lean=lean)
+
+
+def _by_chance(spread: float, count: float) -> float:
+    return _STANDARD_ERRORS * spread / math.sqrt(max(1, count))
 
 
 LIMITS = Scores(largest=4, spread=0.8, lean=0.2)

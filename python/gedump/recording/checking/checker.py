@@ -54,7 +54,7 @@ class Checker:
         self._threads_with_mode: set[int] = set()
         """Those that got it from us, for the length of one call of a model."""
         self._calls = 0
-        self._has_work = self._optimizer_stepped = False
+        self._optimizer_stepped = False
 
     def enter(self, model: torch.nn.Module | None) -> None:
         os.makedirs(self._options.folder, exist_ok=True)
@@ -107,7 +107,7 @@ class Checker:
             torch._C._pop_torch_dispatch_stack(None)
 
     def step(self) -> None:
-        if self._has_work or not self._optimizer_stepped:
+        if self._pace.has_calls or not self._optimizer_stepped:
             self._end_jobs_step()
         self._optimizer_stepped = False
 
@@ -115,7 +115,7 @@ class Checker:
         """Several optimizers may share one step."""
         if self._pace.has_calls:
             self._end_jobs_step()
-        self._optimizer_stepped, self._has_work = True, False
+        self._optimizer_stepped = True
 
     def _end_jobs_step(self) -> None:
         self._pace.is_set_by_job = True
@@ -127,7 +127,6 @@ class Checker:
     def _end_step(self) -> None:
         self._pace.end_step()
         self._ledger.step += 1
-        self._has_work = False
 
     def close(self, error: BaseException | None) -> None:
         if self._ledger.has_a_record or self._ledger.state.tallies:
@@ -137,7 +136,6 @@ class Checker:
         self._ledger.save("stopped", reason)
 
     def before_operator(self, op: Any, args: Any, kwargs: Any) -> _Begun | None:
-        self._has_work = True
         if not has_step(self._options.steps, self._ledger.step):
             return None
         self._where.note_node()

@@ -44,7 +44,7 @@ def _marks(scoring: Scoring) -> torch.Tensor:
     """The values that are wrong by themselves or, if none is, all that are not the nearest."""
     actual, expected, units = scoring.actual, scoring.expected, scoring.units
     differs = (actual != nearest_to(expected, actual.dtype)) & units.isfinite()
-    far = differs & ~(actual.double().sub(expected).abs_() < scoring.limits.largest * units)
+    far = differs & ~(actual.double().sub(expected.double()).abs_() < scoring.limits.largest * units)
     return far if far.any() else differs
 
 

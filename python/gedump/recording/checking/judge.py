@@ -10,10 +10,11 @@ from itertools import chain
 import torch
 
 from gedump.recording.checking.arguments import Slot
+from gedump.recording.checking.axes import tiles_of
 from gedump.recording.checking.call import Call, Outputs
 from gedump.recording.checking.limits import NotChecked
 from gedump.recording.checking.scoring import Scoring, Standard
-from gedump.recording.checking.standards import Float64Standards, Standards, as_far_off_as, shortcuts
+from gedump.recording.checking.standards import Float64Standards, Standards, as_far_off_as, shortcut
 from gedump.records.checks import Remark
 
 
@@ -37,7 +38,7 @@ class Verdict:
 def judge(call: Call, outputs: Outputs) -> Verdict:
     _require_safe_indices(call)
     with suppress(RuntimeError):  # The CPU lacks some kernels in narrow dtypes.
-        if any(_all_pass(outputs, standards) for standards in shortcuts(call, outputs)):
+        if all(_all_pass(own, shortcut(tile, own)) for tile, own in tiles_of(call, outputs)):
             return Verdict()
     float64 = Float64Standards(call, outputs)
     quick = float64.quick()

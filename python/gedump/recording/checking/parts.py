@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 
 from gedump.recording.checking.arguments import Arguments, count_values, tensors_in, with_tensors
+from gedump.recording.checking.axes import axes_of, cut, labelled, sizes_of
 from gedump.recording.checking.limits import MAX_MULTIPLICATIONS, MAX_VALUES, NotChecked
 from gedump.recording.checking.operators import Operator
 from gedump.recording.checking.regions import to_host
@@ -19,19 +20,6 @@ Reader: TypeAlias = Callable[[str, Any], Any]
 """Copies the part of an argument to the host. The name of the result is empty."""
 _SHARE_OF_LIMITS = 4
 """A part need not be as large as a whole call may be."""
-_ALL_AXES = "mnopqrstuvwxyz"
-_PRODUCT = {"": "abcij", "out": "abcij", "bias": "abcij"}
-_TWO_FACTORS = _PRODUCT | {"self": "abcik", "mat2": "abckj", "other": "abckj"}
-_ADDED = _PRODUCT | {"self": "abcij", "mat1": "ik", "mat2": "kj", "batch1": "cik", "batch2": "ckj"}
-_AXES = {
-    **dict.fromkeys(["mm", "bmm", "matmul"], _TWO_FACTORS),
-    **dict.fromkeys(["addmm", "baddbmm"], _ADDED),
-    "linear": _PRODUCT | {"input": "abcik", "weight": "jk"},
-    "npu_quant_matmul": _PRODUCT
-    | {"x1": "abcik", "x2": "abckj", "scale": "j", "offset": "j", "pertoken_scale": "i"},
-}
-"""Each tensor's axes, counted from its last. The sum over k is never cut."""
-_COPIES = ("_to_copy", "to", "copy", "contiguous", "fill", "zero")
 
 
 class _Lookup(NamedTuple):
@@ -53,8 +41,8 @@ _LOOKUPS = {
 
 def part_of(operator: Operator, given: Arguments, choose: Random | None) -> Reader | None:
     """`None` if the call fits. Without `choose`, the part is at the end, where a tail would be wrong."""
-    axes = _axes_of(operator, given)
-    sizes = _sizes(axes, given) if axes else {}
+    axes = axes_of(operator, given)
+    sizes = sizes_of(axes, given) if axes else {}
     if axes and not _fits(axes, given, sizes, 1):
         return _window(axes, given, sizes, choose)
     if _multiplications(operator, given) > MAX_MULTIPLICATIONS:
@@ -82,33 +70,11 @@ def _multiplications(operator: Operator, given: Arguments) -> float:
     return 0
 
 
-def _axes_of(operator: Operator, given: Arguments) -> dict[str, str] | None:
-    if operator.base.startswith("_foreach_"):
-        return None
-    if operator.is_pointwise or operator.base in _COPIES:
-        return dict.fromkeys(["", *given], _ALL_AXES)
-    axes = _AXES.get(operator.base)
-    if axes and operator.base == "matmul" and min(given["self"].dim(), given["other"].dim()) < 2:
-        return None
-    return axes
-
-
-def _labelled(tensor: torch.Tensor, axes: str) -> list[tuple[int, str, int]]:
-    """Without the axes that are broadcast."""
-    found = [(-at, axes[-at], tensor.shape[-at]) for at in range(1, min(tensor.dim(), len(axes)) + 1)]
-    return [item for item in found if item[2] > 1]
-
-
-def _sizes(axes: dict[str, str], given: Arguments) -> dict[str, int]:
-    tensors = [(name, tensor) for name in axes for tensor in tensors_in(given.get(name))]
-    return {label: size for name, tensor in tensors for _, label, size in _labelled(tensor, axes[name])}
-
-
 def _fits(axes: dict[str, str], given: Arguments, sizes: dict[str, int], share: int) -> bool:
     values = math.prod(sizes.get(label, 1) for label in axes[""])
     for name in axes:
         for tensor in tensors_in(given.get(name)):
-            values += math.prod(sizes[label] for _, label, _ in _labelled(tensor, axes[name]))
+            values += math.prod(sizes[label] for _, label, _ in labelled(tensor, axes[name]))
     return values * share <= MAX_VALUES and math.prod(sizes.values()) * share <= MAX_MULTIPLICATIONS
 
 
@@ -123,13 +89,8 @@ def _window(axes: dict[str, str], given: Arguments, whole: dict[str, int], choos
         sizes[longest] //= 2
     room = {label: whole[label] - sizes[label] for label in whole}
     starts = {label: choose.randint(0, size) if choose else size for label, size in room.items()}
-
-    def cut(name: str, tensor: torch.Tensor) -> torch.Tensor:
-        for dim, label, _ in _labelled(tensor, axes.get(name, "")):
-            tensor = tensor.narrow(dim, starts[label], sizes[label])
-        return to_host(tensor)
-
-    return lambda name, value: with_tensors(value, lambda tensor: cut(name, tensor))
+    ranges = {label: slice(start, start + sizes[label]) for label, start in starts.items()}
+    return lambda name, value: with_tensors(cut(value, axes.get(name, ""), ranges), to_host)
 
 
 def _some_tensors(given: Arguments, choose: Random | None) -> Reader:

@@ -34,6 +34,11 @@ def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.reshape(-1).contiguous().view(torch.uint8)
 
 
+def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    pairs = zip(first.split(_MARGIN_BYTES), second.split(_MARGIN_BYTES), strict=True)
+    return all(np.array_equal(mine.numpy(), other.numpy()) for mine, other in pairs)
+
+
 @dataclass
 class _Region:
     """A stretch of one storage, or with `start=None` a single tensor without what lies around it."""
@@ -69,6 +74,8 @@ class _Region:
         if any(tensor.shape != shapes[slot] for slot, tensor in self.tensors.items()):
             return None
         before, after = _bytes_of(self.before), _bytes_of(self.source.cpu())
+        if _are_equal(before, after):
+            return None
         changed = torch.from_numpy(np.not_equal(before.numpy(), after.numpy()))
         outputs = [slot for slot in self.tensors if slot.argument in written]
         for slot in outputs:

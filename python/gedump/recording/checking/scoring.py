@@ -17,7 +17,7 @@ from gedump.values.tolerance import LIMITS, QUANTIZED, Errors, Scores, precision
 
 _CHUNK = 1 << 18
 """Its temporaries stay in the processor's cache."""
-_SAMPLE = 1 << 14
+_SAMPLE = 1 << 12
 _NEAR_OVERFLOW = 4
 
 
@@ -30,6 +30,8 @@ class Standard:
     """What to say of an output that meets only this one."""
     mixes_values: bool = False
     """Then the order of its steps decides whether a bad input gives NaN or Inf."""
+    row_factor: float = 0
+    """How far from 1 a factor may be that the values of a row share."""
 
 
 def _real(values: torch.Tensor) -> torch.Tensor:
@@ -90,14 +92,22 @@ class Scoring:
 
     @cached_property
     def limits(self) -> Scores:
-        flat = self.expected.reshape(-1)
-        sample = flat[torch.randint(len(flat), [_SAMPLE], generator=torch.Generator().manual_seed(0))]
-        distinct = (flat if len(flat) <= _SAMPLE else sample).double().nan_to_num().unique()
-        return self.standard.limits.for_few_values(len(distinct))
+        """Those of the standard, fitted to these values. A sample stands for a large tensor."""
+        count, limits = self.expected.numel(), self.standard.limits
+        places = torch.arange(min(count, _SAMPLE))
+        if count > _SAMPLE:
+            places = places.random_(count, generator=torch.Generator().manual_seed(0)).unique()
+        sample = self.expected.take(places).double().nan_to_num(0, 0, 0)
+        distinct, spread = len(np.unique(sample.numpy())), min(self.scores.spread, limits.largest)
+        if factor := self.standard.row_factor:
+            lean = factor * float((sample.abs() / self._units(places, sample, sample)).mean())
+            limits = limits.for_rows(self.expected.shape[:-1].numel() * distinct / len(sample), spread, lean)
+        return limits.for_few_values(distinct, spread)
 
     @property
     def passes(self) -> bool:
-        return not (self.scores.exceed(self.standard.limits) and self.scores.exceed(self.limits))
+        is_in_doubt = self.standard.row_factor or self.scores.exceed(self.standard.limits)
+        return not (self.scores.largest and is_in_doubt and self.scores.exceed(self.limits))
 
     @cached_property
     def units(self) -> torch.Tensor:

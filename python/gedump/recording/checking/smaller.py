@@ -66,9 +66,20 @@ def shortened(arguments: Arguments, length: int, *, all_together: bool) -> Itera
     if not all_together:
         sizes = range(1, len(axes)) if len(axes) <= _MAX_AXES_TO_COMBINE else ()
         groups = [group for size in sizes for group in combinations(axes, size)]
+        groups = [group for group in groups if _keeps_equal_shapes(tensors_in(arguments), group)]
     for group, new in product(groups, shorter_lengths(length)):
         for start in 0, length - new:
             yield _cut(arguments, group, length, slice(start, start + new), all_together)
+
+
+def _keeps_equal_shapes(tensors: list[torch.Tensor], axes: tuple[Axis, ...]) -> bool:
+    """Not every kernel checks that keys and values agree. Two matrices may be the factors of a product."""
+    return all(
+        ((id(first), dim) in axes) == ((id(second), dim) in axes)
+        for first, second in combinations(tensors, 2)
+        if first.shape == second.shape and first.dim() != 2
+        for dim in range(first.dim())
+    )
 
 
 def _cut(

@@ -18,22 +18,33 @@ from gedump.records.checks import Remark
 from gedump.values.tolerance import FLOAT32_NOISE, LIMITS, Rounding, precision_of
 
 Standards = dict[Slot, Standard]
-_COMMON_ROUNDING = 0.5
-"""The lean of a row whose common factor, such as the sum of a softmax, was rounded to 16 bits."""
+_COMMON_ROUNDINGS = 2
+"""How often a kernel may round a factor that a whole row shares, such as the sum of a softmax."""
 
 
-def shortcuts(call: Call, outputs: Outputs) -> Iterator[Standards]:
+def shortcut(call: Call, outputs: Outputs) -> Standards:
     """A copy needs no wider dtype, and float32 is exact enough to show that a 16-bit output is right."""
     if not call.operator.has_trusted_kernel:
-        return
+        return {}
     dtypes = call.float_dtypes + [output.dtype for output in outputs.values() if is_inexact(output)]
     if call.operator.rounding is Rounding.NEVER:
         expected = call.expect(call.widened(None))
     elif dtypes and all(dtype.itemsize <= 4 for dtype in dtypes) and _are_short(outputs):
-        expected = call.expect(call.widened(torch.float32))
+        expected = _in_float32(call)
     else:
-        return
-    yield _standards(call, outputs, expected, least_sizes(call, expected))
+        return {}
+    return _standards(call, outputs, expected, least_sizes(call, expected))
+
+
+def _in_float32(call: Call) -> Expectations:
+    """Most of the time goes to products, and on AMD's processors oneDNN is twice as fast as torch's BLAS."""
+    arguments = call.widened(torch.float32)
+    if call.operator.op is torch.ops.aten.mm.default and torch.backends.mkldnn.is_available():
+        product = torch.ops.mkldnn._linear_pointwise(
+            arguments["self"], arguments["mat2"].T, None, "none", [], ""
+        )
+        return {call.slots[0]: Expected(product)}
+    return call.expect(arguments)
 
 
 def _are_short(outputs: Outputs) -> bool:
@@ -58,6 +69,8 @@ class Float64Standards:
         yield from _with_a_late_bias(call, arguments, plain)
         for remark, expected, rounding in deviations_of(call, arguments, exact):
             own_sizes = sizes_by_movement(call, arguments, exact) if rounding else sizes
+            least = least_sizes(call, expected)
+            own_sizes = {slot: own_sizes[slot].maximum(least[slot]) for slot in least}
             yield _standards(call, outputs, expected, own_sizes, remark, rounding)
 
 
@@ -71,14 +84,11 @@ def _standards(
 ) -> Standards:
     inner = _inner_rounding(call, outputs)
     share, standards = max(FLOAT32_NOISE, inner, rounding), {}
+    mixes_values = call.operator.rounding in (Rounding.IN_A_SUM, Rounding.INSIDE)
+    row_factor = 0 if call.operator.is_pointwise else _COMMON_ROUNDINGS * inner
     for slot in expected.keys() & outputs.keys():
-        values, limits = expected[slot].values, LIMITS
-        if inner and not call.operator.is_pointwise:
-            rows = max(1, values.numel() // max(1, values.shape[-1] if values.dim() else 1))
-            limits = limits._replace(lean=limits.lean + _COMMON_ROUNDING / rows**0.5)
         noise = share * sizes.get(slot, torch.zeros(()))
-        mixes_values = call.operator.rounding in (Rounding.IN_A_SUM, Rounding.INSIDE)
-        standards[slot] = Standard(expected[slot], noise, limits, remark, mixes_values)
+        standards[slot] = Standard(expected[slot], noise, LIMITS, remark, mixes_values, row_factor)
     return standards
 
 
@@ -140,7 +150,7 @@ def as_far_off_as(second_opinion: torch.Tensor, plain: Standard) -> Standard:
     noise = plain.noise + errors + 2 * row_rms(errors, beside=expected.values.real)
     standard = replace(plain, expected=_also_undefined(plain, lost), noise=noise, remark="imprecise")
     lean = max(plain.limits.lean, 2 * Scoring(second_opinion, standard).scores.lean)
-    return replace(standard, limits=plain.limits._replace(lean=lean))
+    return replace(standard, limits=plain.limits._replace(lean=lean), row_factor=0)
 
 
 def _also_undefined(standard: Standard, places: torch.Tensor) -> Expected:

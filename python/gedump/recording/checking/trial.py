@@ -12,7 +12,7 @@ import msgspec
 import torch
 
 from gedump.errors import GedumpError
-from gedump.recording.checking.arguments import mapped, tensors_in
+from gedump.recording.checking.arguments import mapped, tensors_in, with_floats
 from gedump.recording.checking.call import Call
 from gedump.recording.checking.inspection import Outcome, inspect, run_again
 from gedump.recording.checking.limits import MAX_VALUES, NotChecked
@@ -20,6 +20,8 @@ from gedump.recording.checking.operators import Operator, operator_of
 from gedump.recording.checking.reproducer import REPEATS, write_reproducer
 from gedump.recording.checking.saved_call import Device, SavedCall, read_call
 from gedump.recording.pytorch.guard import one_line
+
+_NANS = 4096
 
 
 class Answer(msgspec.Struct):
@@ -67,6 +69,19 @@ def _load(folder: str, modules: list[Any]) -> Call:
     return Call(_operator(saved, modules), arguments, saved.homes, device)
 
 
+def _between_nans(tensor: torch.Tensor) -> torch.Tensor:
+    memory = tensor.new_full([tensor.numel() + 2 * _NANS], torch.nan)
+    return memory[_NANS:-_NANS].view(tensor.shape).copy_(tensor)
+
+
+def _require_valid(call: Call) -> None:
+    """A device checks few arguments. The CPU raises for most wrong shapes, and reads too far for others."""
+    arguments = call.widened()
+    plain, fenced = call.expect(arguments), call.expect(with_floats(arguments, _between_nans))
+    if any(fenced[slot].values.isnan().sum() > item.values.isnan().sum() for slot, item in plain.items()):
+        raise GedumpError("the shapes of the call do not fit each other")
+
+
 def _first_wrong_run(call: Call) -> Outcome | None:
     earlier: list[torch.Tensor] | None = None
     for _ in range(REPEATS):
@@ -85,7 +100,7 @@ def answer(source: str, target: str, modules: list[Any]) -> Answer:
     """Writes a reproducer to `target` if the call is wrong."""
     try:
         call = _load(source, modules)
-        call.expect(call.widened())  # A device does not check its arguments as well as the CPU does.
+        _require_valid(call)
     except Exception as error:
         return Answer("invalid", str(error) if isinstance(error, GedumpError) else one_line(error))
     try:
