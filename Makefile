@@ -12,7 +12,8 @@ test: .venv/tools
 	$(BIN)/pytest
 
 test-oldest-torch: .venv-oldest/torch
-	.venv-oldest/bin/pytest -m "torch and not model" tests/recording/test_run_*.py tests/recording/test_watch*.py
+	.venv-oldest/bin/pytest -m "torch and not model" tests/recording/test_run_*.py tests/recording/test_watch*.py \
+		tests/recording/test_check_on_cpu.py
 
 lint: .venv/tools
 	$(BIN)/ruff check

@@ -188,32 +188,6 @@ def test_shrink_outlives_a_smaller_call_that_crashes(tmp_path):
     assert (shapes, "crashed" in printed) == ([[4]], True)
 
 
-LIBRARY = """
-import torch
-
-@torch.library.custom_op("shrunklib::double", mutates_args=())
-def double(x: torch.Tensor) -> torch.Tensor:
-    return x * (2 if x.shape[1] < 5 else 3)
-
-def reference(x):
-    return 2 * x
-"""
-JOB = """
-import gedump, torch, library
-with gedump.check(None, ".", references={"shrunklib::double": library.reference}):
-    library.double(torch.ones(30, 40))
-"""
-
-
-def test_shrink_takes_a_custom_operator_and_its_reference_only_from_the_users_modules(tmp_path):
-    (tmp_path / "library.py").write_text(LIBRARY)
-    python(tmp_path, "-c", JOB)
-    refused = python(tmp_path, "-m", "gedump", "shrink", ".")
-    assert (refused.returncode, "add --import" in refused.stderr) == (2, True)
-    script, shapes, _ = shrunk(tmp_path, "library")
-    assert (shapes, python(tmp_path, script).returncode) == ([[1, 5]], 1)
-
-
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

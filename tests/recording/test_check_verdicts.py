@@ -105,6 +105,7 @@ TRAPS = {
     "bad inputs": lambda x: ((x / (x > -2)) @ x.T, x.log().softmax(1), x.log().max(1)),
     "complex numbers": lambda x: torch.view_as_complex(x.float().view(64, 48, 2)).square() * 2j,
     "no values": lambda x: (x[:0] @ x.T, x[:0].sum(0), x.sum().sqrt()),
+    "unwritten memory": lambda x: torch.empty_permuted([9, 9], [1, 0], device="npu").copy_(x[:9, :9]),
     "float8": lambda x: x.to(torch.float8_e4m3fn).to(x.dtype),
     "pooling": lambda x: F.max_pool2d(x.round()[None].requires_grad_(), 2).sum().backward(),
     "AdamW": with_an_optimizer,

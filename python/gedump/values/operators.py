@@ -13,7 +13,7 @@ class Kind(Enum):
     UNKNOWN = ""
     BLIND = "shape shapen size numel dim item localscalardense"
     """They read no values."""
-    ALLOCATING = "empty emptylike emptystrided newempty newemptystrided emptywithformat"
+    ALLOCATING = "empty emptylike emptypermuted emptystrided newempty newemptystrided emptywithformat"
     """Their result is whatever the memory held."""
     FILLING = """const constant constantofshape fill fills fillscalar filltensor full fulllike newfull
         zero zeros zeroslike newzeros ones oneslike newones scalartensor tensor arange range liftfresh"""
