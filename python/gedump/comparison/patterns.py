@@ -46,7 +46,7 @@ def describe_error(pair: Pair) -> tuple[Fact | None, Places | None]:
         noise = 30 * np.median(errors)
         marks = errors > (max(noise, 1e-3 * errors.max()) if errors.max() > 3 * noise else 0)
         pattern = pattern_of(x, y, marks)
-        return pattern and _told(pattern), spots_of(marks, mine, golden) if marks.any() else None
+        return _told(pattern) if pattern else None, spots_of(marks, mine, golden) if marks.any() else None
 
 
 def _told(pattern: Pattern) -> Fact:

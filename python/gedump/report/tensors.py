@@ -57,4 +57,6 @@ def _told(extent: Extent) -> str:
 
 
 def spots_of(places: Places | None) -> Spots | None:
-    return places and Spots(", ".join(map(_told, places.summary)), places.examples, places.map)
+    if places is None:
+        return None
+    return Spots(", ".join(map(_told, places.summary)), places.examples, places.map)

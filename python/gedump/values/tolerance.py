@@ -92,7 +92,7 @@ def precision_of(dtype: str) -> Precision:
     known = dtype_called(dtype)
     if not known or not known.is_float:
         return EXACT
-    info = ml_dtypes.finfo(known.numpy())
+    info = ml_dtypes.finfo(known.numpy())  # type: ignore[no-untyped-call]
     # Few values are left to a short format without its subnormals, so devices keep them.
     keeps_subnormals = float(info.smallest_normal) > 1e-30
     floor = info.smallest_subnormal if keeps_subnormals else info.smallest_normal

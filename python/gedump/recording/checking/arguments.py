@@ -15,13 +15,13 @@ class Slot(NamedTuple):
 
     argument: str
     """Empty for the result."""
-    index: tuple[int, ...] = ()
+    path: tuple[int, ...] = ()
 
 
 def slots_in(value: Any, slot: Slot) -> Iterator[tuple[Slot, Any]]:
     if isinstance(value, list | tuple):
         for at, item in enumerate(value):
-            yield from slots_in(item, Slot(slot.argument, (*slot.index, at)))
+            yield from slots_in(item, Slot(slot.argument, (*slot.path, at)))
     else:
         yield slot, value
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from itertools import accumulate
@@ -204,7 +204,7 @@ class Checker:
         warn(f"{wrong.operator} is wrong{where}; run: gedump analyze {self._options.folder}")
 
 
-def _is_chosen(globs: list[str], operator: str, module: str) -> bool:
+def _is_chosen(globs: Sequence[str], operator: str, module: str) -> bool:
     """A module's glob also chooses the modules inside it."""
     names = [operator, *accumulate(module.split("."), lambda outer, name: f"{outer}.{name}")]
     return any(fnmatchcase(name, glob) for name in names for glob in globs)

@@ -86,7 +86,7 @@ _PICKING_ONE = (
 
 def with_freedoms(base: str, arguments: Arguments, outputs: list[Any]) -> list[Any]:
     """For PyTorch's own operators. `arguments` has the defaults too."""
-    given = arguments.get("self")
+    given: Any = arguments.get("self")
     if base in _ORDERING + _PICKING_ONE and outputs[-1].dtype == torch.int64 and "dim" in arguments:
         return _with_ties(base, arguments, outputs)
     if "max_pool" in base and len(outputs) == 2:

@@ -19,7 +19,7 @@ _MAX_POSITIONS = 512
 
 
 def fault_of(wrong: Wrong) -> Fault:
-    fault = Fault(kind="shape", argument=wrong.slot.argument, index=list(wrong.slot.index))
+    fault = Fault(kind="shape", argument=wrong.slot.argument, index=list(wrong.slot.path))
     if not wrong.scorings:
         return replace(fault, count=wrong.output.numel(), size=math.prod(wrong.shape))
     scoring = wrong.scorings[0]

@@ -9,7 +9,7 @@ from gedump.recording.pytorch.mode import Mode
 from gedump.records.checks import Gap
 
 MAX_VALUES = 1 << 26
-"""In a call's inputs and outputs together. A wrong call needs some float64 copies of them."""
+"""In the inputs of a call, and again in its outputs. A wrong call needs some float64 copies of them."""
 MAX_MULTIPLICATIONS = 1 << 36
 """A few seconds of one core."""
 MAX_SECONDS = 30

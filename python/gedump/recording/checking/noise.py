@@ -101,6 +101,6 @@ def _size_of_tail(arguments: Arguments, slot: Slot) -> Any:
     size: Any = 1
     for name in ("self", "grad_output"):
         if tensors := tensors_in(arguments.get(name)):
-            values = tensors[slot.index[0] if len(tensors) > 1 else 0].abs().nan_to_num(0, 0)
+            values = tensors[slot.path[0] if len(tensors) > 1 else 0].abs().nan_to_num(0, 0)
             size = size * (1 + values if name == "self" else values)
     return size

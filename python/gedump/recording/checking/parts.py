@@ -25,7 +25,7 @@ _SHARE_OF_LIMITS = 4
 class _Lookup(NamedTuple):
     """An operator that touches only the rows of its tables that an argument names."""
 
-    index: str
+    indices: str
     tables: tuple[str, ...]
     names_slots: bool = False
     """Whether the index counts the tokens of a paged cache, and not its blocks."""
@@ -51,7 +51,7 @@ def part_of(operator: Operator, given: Arguments, choose: Random | None) -> Read
         return None
     if operator.base.startswith("_foreach_"):
         return _some_tensors(given, choose)
-    if (lookup := _LOOKUPS.get(operator.base)) and given.get(lookup.index) is not None:
+    if (lookup := _LOOKUPS.get(operator.base)) and given.get(lookup.indices) is not None:
         return _used_rows(lookup, given)
     raise NotChecked("too_large")
 
@@ -118,7 +118,7 @@ def _some_tensors(given: Arguments, choose: Random | None) -> Reader:
 
 def _used_rows(lookup: _Lookup, given: Arguments) -> Reader:
     tables = [given[name] for name in lookup.tables if given.get(name) is not None]
-    index, per_row = to_host(given[lookup.index]), 1
+    index, per_row = to_host(given[lookup.indices]), 1
     if lookup.names_slots:
         per_row = tables[0][0].numel() // given["key"][0].numel()
     is_used = (index >= 0) & (index < len(tables[0]) * per_row)
@@ -131,6 +131,6 @@ def _used_rows(lookup: _Lookup, given: Arguments) -> Reader:
     def read(name: str, value: Any) -> Any:
         if name in lookup.tables and value is not None:
             return torch.stack([to_host(value[row]) for row in rows.tolist()])
-        return index if name == lookup.index else with_tensors(value, to_host)
+        return index if name == lookup.indices else with_tensors(value, to_host)
 
     return read

@@ -84,11 +84,9 @@ class _Region:
             return None
         for slot, tensor in self.tensors.items():
             if self._changed_in(changed, tensor).any():
-                return Fault(
-                    kind="changed_input", argument=slot.argument, index=list(slot.index), count=count
-                )
+                return Fault(kind="changed_input", argument=slot.argument, index=list(slot.path), count=count)
         slot = next(iter(outputs or self.tensors))
-        return Fault(kind="stray_write", argument=slot.argument, index=list(slot.index), count=count)
+        return Fault(kind="stray_write", argument=slot.argument, index=list(slot.path), count=count)
 
 
 def _regions_of(tensors: dict[Slot, torch.Tensor]) -> Iterator[_Region]:

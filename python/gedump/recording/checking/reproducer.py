@@ -113,7 +113,7 @@ def _script(outcome: Outcome, saved: SavedCall, standards: list[str]) -> str:
 
 def _expression(slot: Slot) -> str:
     whole = f"arguments[{slot.argument!r}]" if slot.argument else "result"
-    return whole + "".join(f"[{at}]" for at in slot.index)
+    return whole + "".join(f"[{at}]" for at in slot.path)
 
 
 def _view(view: View, memory: str) -> str:
