@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -50,6 +51,12 @@ def checked(model: torch.nn.Module, step: Step, **options: Any) -> gedump.Findin
         with gedump.check(model, folder, **options):
             step()
         return gedump.analyze(folder)
+
+
+def until_it_fails(step: Step) -> None:
+    """A wrong value may become an index."""
+    with suppress(IndexError):
+        step()
 
 
 def bites(operator: str, kernel: Callable[..., Any], step: Step) -> bool:
@@ -114,7 +121,7 @@ def faulty_runs(name: str, dtype: torch.dtype, seed: int) -> Iterator[tuple[str,
             ]
             if operator := next((item for item in operators if bites(item, fault.kernel, step)), None):
                 with planted(operator, fault.kernel):
-                    yield label, f"aten::{operator}", checked(model, step)
+                    yield label, f"aten::{operator}", checked(model, partial(until_it_fails, step))
                 model.load_state_dict(weights)  # A fault may have written to them.
 
 

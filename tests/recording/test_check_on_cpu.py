@@ -39,6 +39,15 @@ def test_training_is_cleared_with_only_its_random_calls_left_out(tmp_path, dtype
     assert findings.notes[0].partition("; ")[2] == "random, and left out: aten::bernoulli_"
 
 
+@pytest.mark.parametrize("references", [{}, {"aten::neg": lambda x: x}], ids=["right", "wrong"])
+def test_the_job_can_still_resize_its_tensors(tmp_path, references):
+    x = torch.ones(4, 8)
+    with gedump.check(None, tmp_path, references=references):
+        y = x.neg()
+    assert gedump.analyze(tmp_path).exit_status == len(references)
+    assert (x.untyped_storage().resizable(), y.untyped_storage().resizable()) == (True, True)
+
+
 def test_shrink_takes_a_custom_operator_and_its_reference_only_from_the_users_modules(tmp_path):
     def python(*arguments):
         return subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)

@@ -84,6 +84,19 @@ def test_a_call_with_an_argument_that_the_reference_does_not_know_is_declined(tm
     assert "does not know an argument of npu::npu_fusion_attention (sink)" in findings.problems[0].message
 
 
+def test_a_gate_may_choose_by_scores_that_it_has_rounded(tmp_path):
+    def in_16_bits(kernel, x, k, *, bias, norm_type):
+        experts = (x.sigmoid() + bias).topk(k).indices
+        weights = x.sigmoid().gather(1, experts)
+        return weights / weights.sum(1, keepdim=True), experts.int(), x.float()
+
+    x, bias = noise(256, 64), noise(64) / 10
+    with planted("npu_moe_gating_top_k", in_16_bits):
+        assert (
+            checked(tmp_path, lambda: npu.npu_moe_gating_top_k(x, 8, bias=bias, norm_type=1)).exit_status == 0
+        )
+
+
 def test_attention_with_dropout_is_random(tmp_path):
     q = noise(1, 2, 8, 16)
     checked(tmp_path, lambda: npu.npu_fusion_attention(q, q, q, 2, "BNSD", keep_prob=0.9))

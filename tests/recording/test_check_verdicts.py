@@ -87,6 +87,15 @@ def with_an_optimizer(x, **options):
         optimizer.step()
 
 
+def with_loss_scaling(x):
+    weight, scaler = nn.Parameter(x.float().clone()), torch.amp.GradScaler("npu")
+    optimizer = torch.optim.AdamW([weight], fused=True)
+    for factor in 1, torch.inf:
+        scaler.scale(weight.sum() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
 TRAPS = {
     "scalars": lambda x: (x + 0.1, x * 0.1, x > 0.1, x.add(x, alpha=0.1), x == 257, x / 3, x.clamp(max=0.1)),
     "a constant that rounds one way": lambda x: (torch.ones_like(x) * 1.0039, x.new_full(x.shape, 0.1)),
@@ -109,6 +118,7 @@ TRAPS = {
     "float8": lambda x: x.to(torch.float8_e4m3fn).to(x.dtype),
     "pooling": lambda x: F.max_pool2d(x.round()[None].requires_grad_(), 2).sum().backward(),
     "AdamW": with_an_optimizer,
+    "loss scaling": with_loss_scaling,
     "AdamW on lists": lambda x: with_an_optimizer(x, foreach=True),
 }
 
@@ -205,6 +215,45 @@ def test_every_tile_of_a_wide_product_is_checked(tmp_path, place):
     x, weight = noise(64, 32), noise(32, 50_001)
     with planted("mm", spoiling(lambda rows: rows[7, place].add_(3))):
         assert blamed(checked(tmp_path, lambda: x @ weight)) == ["aten::mm"]
+
+
+def test_a_long_attention_that_drops_its_last_keys_is_wrong(tmp_path):
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(1, 8, length, 64).bfloat16().to("npu") for length in (1, 2056, 2056))
+    with planted(ATTENTION, FAULTS["attention's tail"].kernel):
+        assert checked(tmp_path, lambda: F.scaled_dot_product_attention(q, k, v)).exit_status == 1
+
+
+def test_a_long_sum_may_be_added_term_by_term(tmp_path):
+    x = noise(4, 150_000, dtype=torch.float32).softmax(1)
+    with planted("cumsum", lambda _, x, dim: torch.from_numpy(x.numpy().cumsum(dim))):
+        assert checked(tmp_path / "right", lambda: x.cumsum(1)).exit_status == 0
+    with planted("cumsum", times(1.001)):
+        assert checked(tmp_path / "wrong", lambda: x.cumsum(1)).exit_status == 1
+
+
+def test_atomic_additions_in_16_bits_are_a_note(tmp_path):
+    def one_by_one(_, target, dim, index, source):
+        for at, row in zip(index, source, strict=True):
+            target[at] += row
+        return target
+
+    def work():
+        noise(8, 96).index_add_(0, numbers(*range(8)).repeat(8), noise(64, 96))
+
+    with planted("index_add_", one_by_one):
+        findings = checked(tmp_path / "right", work)
+    assert (findings.exit_status, "sums have 16 bits" in " ".join(findings.notes)) == (0, True)
+    with planted("index_add_", spoiling(lambda rows: rows.mul_(1.02))):
+        assert checked(tmp_path / "wrong", work).exit_status == 1
+
+
+def test_a_product_may_spread_a_nan_that_it_was_given(tmp_path):
+    x = noise(8, 8)
+    x[0, 0] = torch.nan
+    with planted("mm", spoiling(lambda rows: rows[1].fill_(torch.nan))):
+        assert checked(tmp_path / "given", lambda: x @ noise(8, 8)).exit_status == 0
+        assert checked(tmp_path / "made", lambda: x[2:] @ noise(8, 8)).exit_status == 1
 
 
 def test_a_result_of_another_size_is_wrong(tmp_path):

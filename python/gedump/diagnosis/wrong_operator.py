@@ -114,7 +114,7 @@ def _without_a_fault(coverage: _Coverage, file: str, *, has_unrecorded_code: boo
     if not coverage.all:
         yield unchecked(Fact("check.nothing", file=file))
     elif not coverage.is_enough():
-        yield unchecked(Fact("check.too_little", file=file, coverage=coverage.fact()))
+        yield unchecked(Fact("check.too_little", file=file, share=_ENOUGH_CHECKED, coverage=coverage.fact()))
     else:
         yield all_clear(Fact("check.checked", coverage=coverage.fact()), Fact("check.all_clear"))
         yield note(Fact("check.unseen") if coverage.is_on_a_device else Fact("check.only_cpu"))

@@ -71,6 +71,11 @@ def has_a_cancelling_tail(name: str) -> bool:
     return bool(_CANCELLING.search(name))
 
 
+def growth_of_a_sum(terms: int) -> float:
+    """A kernel may add its terms one by one. Their roundings add up to this many times the usual noise."""
+    return math.sqrt(terms) / 4
+
+
 class Precision(NamedTuple):
     relative: float
     """The error of one rounding."""

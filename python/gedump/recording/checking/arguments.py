@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 Arguments: TypeAlias = dict[str, Any]
 
@@ -59,6 +61,11 @@ def is_inexact(value: Any) -> bool:
 
 def with_floats(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     return mapped(value, lambda item: change(item) if is_inexact(item) else item)
+
+
+def as_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """After `numpy()`, the job could no longer resize that memory, as FSDP does."""
+    return np.from_dlpack(tensor.detach())
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,8 @@ from gedump.recording.checking.operators import SCRATCH, Operator
 Outputs = dict[Slot, torch.Tensor]
 Expectations = dict[Slot, Expected]
 _RESULT = Slot("")
+_WITH_FLOAT32_SCALARS = re.compile(r"_amp_|_fused_(ada|sgd)")
+"""Their tensors outside lists belong to loss scaling, and may have no other dtype."""
 
 
 class Home(NamedTuple):
@@ -72,7 +75,10 @@ class Call:
         return self.operator.value(self.arguments, name)
 
     def widened(self, dtype: torch.dtype | None = torch.float64) -> Arguments:
-        return widened(self.arguments | self._defaults_of_its_dtype(), dtype)
+        arguments = widened(self.arguments | self._defaults_of_its_dtype(), dtype)
+        if _WITH_FLOAT32_SCALARS.match(self.operator.base):
+            return arguments | {name: item for name, item in self.arguments.items() if is_inexact(item)}
+        return arguments
 
     def _defaults_of_its_dtype(self) -> Arguments:
         base, defaults = self.operator.base, {}

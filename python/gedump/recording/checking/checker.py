@@ -11,7 +11,6 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from gedump.recording.checking.arguments import Arguments, dtype_name, tensors_in
 from gedump.recording.checking.inspection import Outcome, apart_from_the_job, inspect
@@ -96,7 +95,7 @@ class Checker:
         self._pace.count(model)
         self._ledger.save_now_and_then()
         # A mode belongs to one thread, and a server runs its model in another.
-        if self._mode not in _get_current_dispatch_mode_stack():
+        if self._mode not in torch.utils._python_dispatch._get_current_dispatch_mode_stack():
             torch._C._push_on_torch_dispatch_stack(self._mode)
             self._threads_with_mode.add(threading.get_ident())
 

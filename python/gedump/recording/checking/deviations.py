@@ -24,6 +24,7 @@ _SHORT_INPUT_SWITCHES = {
     ("cuda", "matmul"): ("backends.cuda.matmul.allow_tf32", False),
 }
 """Below `torch`, with their defaults."""
+_ATOMIC = ("index_add", "scatter_add", "index_put", "_index_put_impl")
 
 
 class Deviation(NamedTuple):
@@ -69,12 +70,15 @@ def _short_inputs(call: Call, arguments: Arguments, exact: Expectations) -> Iter
 
 
 def _short_sums(call: Call, arguments: Arguments, exact: Expectations) -> Iterator[Deviation]:
-    """By default, cuBLAS may add the parts of a split product in 16 bits."""
+    """Atomic additions round after each term. By default, so may cuBLAS with the parts of a split product."""
     dtype = next(iter(call.float_dtypes), None)
-    if call.device.type == "cuda" and _family(call) == "matmul" and dtype in (torch.float16, torch.bfloat16):
-        name = "fp16" if dtype == torch.float16 else "bf16"
-        if _is_on(f"backends.cuda.matmul.allow_{name}_reduced_precision_reduction", True):
-            yield Deviation("short_sums", exact, torch.finfo(dtype).eps / 2)
+    if call.device.type == "cpu" or dtype not in (torch.float16, torch.bfloat16):
+        return
+    name = "fp16" if dtype == torch.float16 else "bf16"
+    switch = f"backends.cuda.matmul.allow_{name}_reduced_precision_reduction"
+    is_split = call.device.type == "cuda" and _family(call) == "matmul" and _is_on(switch, True)
+    if is_split or call.operator.base in _ATOMIC:
+        yield Deviation("short_sums", exact, torch.finfo(dtype).eps / 2)
 
 
 def _tanh_gelu(call: Call, arguments: Arguments, exact: Expectations) -> Iterator[Deviation]:

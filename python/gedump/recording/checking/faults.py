@@ -36,7 +36,7 @@ def fault_of(wrong: Wrong) -> Fault:
         size=marks.numel(),
         largest=largest if math.isfinite(largest) else None,
         pattern=_pattern(scoring, marks),
-        places=_abridged(spots_of(marks.numpy(), actual.numpy(), scoring.expected.numpy()), marks),
+        places=_abridged(spots_of(marks.numpy(), actual.clone().numpy(), scoring.expected.numpy()), marks),
     )
 
 

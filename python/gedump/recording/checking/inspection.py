@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from gedump.recording.checking.call import Call
 from gedump.recording.checking.faults import fault_of
@@ -49,7 +48,7 @@ def apart_from_the_job() -> Iterator[None]:
     try:
         # Inside a mode, torch would ignore the mark that `conj` puts on a tensor.
         with (
-            _disable_current_modes(),
+            torch.utils._python_dispatch._disable_current_modes(),
             torch._C.DisableTorchFunction(),
             set_excluded(keys.Conjugate, False),
             set_excluded(keys.Negative, False),

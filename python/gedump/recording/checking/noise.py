@@ -10,11 +10,13 @@ import torch
 from gedump import _core
 from gedump.recording.checking.arguments import Arguments, Slot, is_inexact, tensors_in, with_floats
 from gedump.recording.checking.call import Call, Expectations
-from gedump.values.tolerance import Rounding, has_a_cancelling_tail
+from gedump.values.tolerance import Rounding, growth_of_a_sum, has_a_cancelling_tail
 
 Sizes = dict[Slot, torch.Tensor]
 """For each float output, a tensor that is broadcast over it. The noise is a share of it."""
 _NUDGE = 2.0**-20
+_SEED = 0x6765_6475
+"""Not a usual one: changes that equal the inputs themselves would all push one way."""
 _TRIALS, _TRIALS_FOR_FEW_VALUES, _FEW_VALUES = 2, 8, 64
 
 
@@ -43,9 +45,20 @@ def least_sizes(call: Call, expected: Expectations) -> Sizes:
 
 
 def full_sizes(call: Call, arguments: Arguments, expected: Expectations) -> Sizes:
-    if call.operator.rounding is Rounding.IN_A_SUM:
-        return _with_least(call, expected, _sums_of_terms(call, arguments))
-    return sizes_by_movement(call, arguments, expected)
+    if call.operator.rounding is not Rounding.IN_A_SUM:
+        return sizes_by_movement(call, arguments, expected)
+    sizes = _with_least(call, expected, _sums_of_terms(call, arguments))
+    for slot, values in _floats(expected):
+        sizes[slot] += values.abs().nan_to_num_(0, 0).mul_(growth_of_a_sum(_terms(call, values)))
+    return sizes
+
+
+def _terms(call: Call, output: torch.Tensor) -> int:
+    """About how many are added for each value."""
+    tensors = tensors_in(call.arguments)
+    if call.operator.base == "cumsum" and tensors[0].dim():
+        return int(tensors[0].shape[call.value("dim")])
+    return max(tensor.numel() for tensor in tensors) // max(1, output.numel())
 
 
 def sizes_by_movement(call: Call, arguments: Arguments, expected: Expectations) -> Sizes:
@@ -83,7 +96,7 @@ def _movement(call: Call, nudged: Arguments, expected: Expectations) -> Iterator
 
 def _movement_at_random(call: Call, arguments: Arguments, expected: Expectations) -> Sizes:
     """A value may stay in place by chance, so it also gets the movement of its row."""
-    generator = torch.Generator().manual_seed(0)  # The job's own generator must not advance.
+    generator = torch.Generator().manual_seed(_SEED)  # The job's own generator must not advance.
 
     def nudge(tensor: torch.Tensor) -> torch.Tensor:
         change = torch.randn(tensor.shape, generator=generator, dtype=torch.float32)

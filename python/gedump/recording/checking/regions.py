@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gedump.recording.checking.arguments import Arguments, Slot, slots_in, with_tensors
+from gedump.recording.checking.arguments import Arguments, Slot, as_array, slots_in, with_tensors
 from gedump.recording.pytorch.device import private_format
 from gedump.records.checks import Fault
 
@@ -36,7 +36,7 @@ def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
 
 def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
     pairs = zip(first.split(_MARGIN_BYTES), second.split(_MARGIN_BYTES), strict=True)
-    return all(np.array_equal(mine.numpy(), other.numpy()) for mine, other in pairs)
+    return all(np.array_equal(as_array(mine), as_array(other)) for mine, other in pairs)
 
 
 @dataclass
@@ -76,11 +76,11 @@ class _Region:
         before, after = _bytes_of(self.before), _bytes_of(self.source.cpu())
         if _are_equal(before, after):
             return None
-        changed = torch.from_numpy(np.not_equal(before.numpy(), after.numpy()))
+        changed = before != after
         outputs = [slot for slot in self.tensors if slot.argument in written]
         for slot in outputs:
             self._changed_in(changed, self.tensors[slot]).fill_(False)
-        if not (count := int(np.count_nonzero(changed.numpy()))):
+        if not (count := int(changed.count_nonzero())):
             return None
         for slot, tensor in self.tensors.items():
             if self._changed_in(changed, tensor).any():

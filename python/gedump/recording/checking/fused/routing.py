@@ -9,10 +9,15 @@ from gedump.recording.checking.expected import Choice, Expected, first_rows
 from gedump.recording.checking.fused.quantizing import per_row_to_int8, to_int8, up_to_row
 from gedump.recording.checking.limits import decline_unless
 
-_NEAR_TIE = 1e-5
-"""A kernel computes its scores in float32."""
+_NEAR_TIE_IN_FLOAT32 = 1e-5
 _NEAR_THRESHOLD = 2.0**-8
 """A kernel may add up probabilities, and take p from 1, in 16 bits."""
+
+
+def _slack(x: Tensor) -> float:
+    """A kernel may swap scores that are so close, since it may round each twice to the dtype that `x` had."""
+    dtypes = (dtype for dtype in (torch.bfloat16, torch.float16) if x.to(dtype).double().equal(x))
+    return next((2 * torch.finfo(dtype).eps for dtype in dtypes), _NEAR_TIE_IN_FLOAT32)
 
 
 def gating_top_k_softmax(x: Tensor, finished: Tensor | None, k: int) -> tuple[Tensor, Expected, Tensor]:
@@ -22,13 +27,13 @@ def gating_top_k_softmax(x: Tensor, finished: Tensor | None, k: int) -> tuple[Te
     if finished is not None:
         experts = experts.masked_fill(finished[..., None], x.shape[-1])
     rows = torch.arange(weights.numel()).reshape(k, -1).T.reshape(weights.shape)
-    return weights, Expected(experts, choice=Choice(scores, slack=_NEAR_TIE)), rows
+    return weights, Expected(experts, choice=Choice(scores, slack=_slack(x))), rows
 
 
-def _has_a_near_tie(keys: Tensor, count: int) -> Tensor:
+def _has_a_near_tie(keys: Tensor, count: int, slack: float) -> Tensor:
     """For each row, whether another choice of its `count` best is as good."""
     best = keys.sort(descending=True).values[:, count - 1 : count + 1]
-    return best[:, :-1].isclose(best[:, 1:], _NEAR_TIE, 0).any(-1, keepdim=True)
+    return best[:, :-1].isclose(best[:, 1:], slack, 0).any(-1, keepdim=True)
 
 
 def gating_top_k(
@@ -45,21 +50,20 @@ def gating_top_k(
     eps: float,
 ) -> tuple[Expected, Expected, Tensor | None]:
     decline_unless(norm_type in (0, 1), "norm_type")
-    scores = x.sigmoid() if norm_type else x.softmax(-1)
+    scores, slack = x.sigmoid() if norm_type else x.softmax(-1), _slack(x)
     groups = (scores if bias is None else scores + bias).unflatten(-1, (group_count, -1))
     ranks = groups.topk(2 if group_select_mode else 1).values.sum(-1)
     is_kept = torch.zeros_like(ranks, dtype=torch.bool).scatter(-1, ranks.topk(k_group).indices, True)
     keys = groups.masked_fill(~is_kept[..., None], -torch.inf).flatten(-2)
     best, experts = keys.topk(min(k + 1, keys.shape[-1]))
-    weights, is_open = scores.gather(-1, experts), _has_a_near_tie(ranks, k_group)
+    weights, is_open = scores.gather(-1, experts), _has_a_near_tie(ranks, k_group, slack)
     # With a bias, two equally good experts may have different weights.
-    swaps = best[:, :-1].isclose(best[:, 1:], _NEAR_TIE, 0) & ~weights[:, :-1].isclose(
-        weights[:, 1:], _NEAR_TIE, 0
-    )
+    is_tied, is_alike = (item[:, :-1].isclose(item[:, 1:], slack, 0) for item in (best, weights))
+    swaps = is_tied & ~is_alike
     weights = weights[:, :k] / (weights[:, :k].sum(-1, keepdim=True) + eps if norm_type else 1)
     return (
         Expected(weights * routed_scaling_factor, is_open | swaps.any(-1, keepdim=True)),
-        Expected(experts[:, :k], is_open, Choice(keys, slack=_NEAR_TIE)),
+        Expected(experts[:, :k], is_open, Choice(keys, slack=slack)),
         scores if out_flag else None,
     )
 
