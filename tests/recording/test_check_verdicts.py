@@ -256,6 +256,13 @@ def test_a_product_may_spread_a_nan_that_it_was_given(tmp_path):
         assert checked(tmp_path / "made", lambda: x[2:] @ noise(8, 8)).exit_status == 1
 
 
+def test_attention_may_pass_on_a_nan_that_it_was_given(tmp_path):
+    q, k = noise(1, 2, 40, 16), noise(1, 2, 40, 16, seed=1)
+    q[0, 0, 0, -1] = torch.nan
+    with mock.patch.dict(KERNELS, RIGHT_KERNELS):
+        assert checked(tmp_path, lambda: F.scaled_dot_product_attention(q, k, k)).exit_status == 0
+
+
 def test_a_result_of_another_size_is_wrong(tmp_path):
     x = noise(9)
     with planted("nonzero", lambda kernel, x: kernel(x)[1:]):

@@ -28,10 +28,9 @@ class Standard:
     limits: Scores = LIMITS
     remark: Remark | None = None
     """What to say of an output that meets only this one."""
-    mixes_values: bool = False
-    """Then the order of its steps decides how far a NaN spreads, and whether an Inf becomes one."""
     row_factor: float = 0
     """How far from 1 a factor may be that the values of a row share."""
+    may_spread_nan: bool = False
 
 
 def _real(values: torch.Tensor) -> torch.Tensor:
@@ -60,10 +59,6 @@ class Scoring:
         is_quantized = self.expected.is_floating_point() and not self.actual.is_floating_point()
         self._precision = QUANTIZED if is_quantized else precision_of(dtype_name(self.actual.dtype))
 
-    @cached_property
-    def _expects_a_nan(self) -> bool:
-        return bool(self.expected.isnan().any())
-
     def _units(self, places: torch.Tensor, actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
         """At flat positions. They are infinite where any value is right."""
         places = places // self._per_value
@@ -71,8 +66,8 @@ class Scoring:
         is_free = actual.isnan() & expected.isnan()
         if self._free is not None:
             is_free |= self._free.take(places)
-        if self.standard.mixes_values and (has_nan := actual.isnan() | expected.isnan()).any():
-            is_free |= has_nan & (expected.isinf() | self._expects_a_nan)
+        if self.standard.may_spread_nan:
+            is_free |= actual.isnan() | expected.isnan()
         if self.actual.is_floating_point():
             may_overflow = expected.abs() + _NEAR_OVERFLOW * units > torch.finfo(self.actual.dtype).max
             is_free |= may_overflow & (actual == expected.sign() * torch.inf)

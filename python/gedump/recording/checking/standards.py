@@ -8,7 +8,15 @@ from typing import Any
 
 import torch
 
-from gedump.recording.checking.arguments import Arguments, Slot, dtype_name, is_inexact, mapped, widened
+from gedump.recording.checking.arguments import (
+    Arguments,
+    Slot,
+    dtype_name,
+    is_inexact,
+    mapped,
+    tensors_in,
+    widened,
+)
 from gedump.recording.checking.call import Call, Expectations, Outputs
 from gedump.recording.checking.deviations import deviations_of
 from gedump.recording.checking.expected import Expected
@@ -61,6 +69,11 @@ class Float64Standards:
 
     def in_order(self) -> Iterator[Standards]:
         """The first is the exact result with its full noise."""
+        may_spread = _may_spread_nan(self._call, self._exact)
+        for standards in self._variants():
+            yield {slot: replace(item, may_spread_nan=may_spread) for slot, item in standards.items()}
+
+    def _variants(self) -> Iterator[Standards]:
         call, outputs, arguments, exact = self._call, self._outputs, self._arguments, self._exact
         sizes = full_sizes(call, arguments, exact)
         yield (plain := _standards(call, outputs, exact, sizes))
@@ -74,6 +87,20 @@ class Float64Standards:
             yield _standards(call, outputs, expected, own_sizes, remark, rounding)
 
 
+def _may_spread_nan(call: Call, exact: Expectations) -> bool:
+    """The order of a kernel's steps decides how far a NaN spreads, and whether an Inf becomes one."""
+    if call.operator.rounding not in (Rounding.IN_A_SUM, Rounding.INSIDE):
+        return False
+    tensors = [item.values for item in exact.values()]
+    # The CPU's attention turns NaN into zeros. A fused operator has caches, whose unused parts hold anything.
+    if not call.operator.reference:
+        tensors += tensors_in(
+            {name: item for name, item in call.arguments.items() if name not in call.operator.written}
+        )
+    reals = (tensor.real for tensor in tensors if is_inexact(tensor) and tensor.itemsize > 1)
+    return not all((tensor < torch.inf).all() for tensor in reals)  # -Inf is a mask.
+
+
 def _standards(
     call: Call,
     outputs: Outputs,
@@ -84,11 +111,10 @@ def _standards(
 ) -> Standards:
     inner = _inner_rounding(call, outputs)
     share, standards = max(FLOAT32_NOISE, inner, rounding), {}
-    mixes_values = call.operator.rounding in (Rounding.IN_A_SUM, Rounding.INSIDE)
     row_factor = 0 if call.operator.is_pointwise else _COMMON_ROUNDINGS * inner
     for slot in expected.keys() & outputs.keys():
         noise = share * sizes.get(slot, torch.zeros(()))
-        standards[slot] = Standard(expected[slot], noise, LIMITS, remark, mixes_values, row_factor)
+        standards[slot] = Standard(expected[slot], noise, LIMITS, remark, row_factor)
     return standards
 
 
