@@ -122,4 +122,4 @@ UNSEEN_MODELS: dict[str, Callable[[str], Loaded]] = {
     "roberta-base": roberta,
     "vit-base": vit,
 }
-"""The limits of `check` were not tuned on these."""
+"""No rule of `check` was changed for these."""
