@@ -1,7 +1,6 @@
 """The references for fused operators, against kernels that were written apart from them."""
 
 import pytest
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gedump
 from synth.checked import DTYPES, MARKS, blamed, checked, noise, planted, tallies, times
@@ -10,13 +9,13 @@ from synth.vendor.calls import CALLS
 from torch_or_skip import torch
 
 pytestmark = MARKS
-npu = torch.ops.npu
+npu, pytree = torch.ops.npu, torch.utils._pytree
 KNOWN_CALLS = [name for name in CALLS if not name.endswith("BNSD_BSND pse")]
 
 
 def on_device(name, dtype):
     op, *rest = CALLS[name](dtype)
-    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("npu"), rest)
+    args, kwargs = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to("npu"), rest)
     return op, args, kwargs
 
 
@@ -40,7 +39,7 @@ def test_a_reference_finds_a_wrong_first_output(tmp_path, name):
 
     def faulty(kernel, *args, **kwargs):
         result = kernel(*args, **kwargs)
-        output = args[written[0]] if result is None else tree_leaves(result)[0]
+        output = args[written[0]] if result is None else pytree.tree_leaves(result)[0]
         output.copy_(
             output * (1.1 if "gating" in name else 1.03) if output.is_floating_point() else output // 2
         )

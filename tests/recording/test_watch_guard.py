@@ -30,7 +30,7 @@ def fail(*_, **__):
     "place",
     [
         "observer.describe",
-        "step_files._users_frame",
+        "step_files.users_line",
         "gradients._true_gradient",
         "operators._plan",
         "faults.Faults.judge",
