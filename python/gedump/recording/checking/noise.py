@@ -58,7 +58,7 @@ def _terms(call: Call, output: torch.Tensor) -> int:
     tensors = tensors_in(call.arguments)
     if call.operator.base == "cumsum" and tensors[0].dim():
         return int(tensors[0].shape[call.value("dim")])
-    return max(tensor.numel() for tensor in tensors) // max(1, output.numel())
+    return int(max(tensor.numel() for tensor in tensors) // max(1, output.numel()))
 
 
 def sizes_by_movement(call: Call, arguments: Arguments, expected: Expectations) -> Sizes:
