@@ -117,6 +117,17 @@ def test_steps_chooses_steps(tmp_path, by_optimizer):
     )
 
 
+def test_step_ends_the_step_of_a_job_with_an_optimizer_and_no_module(tmp_path):
+    weight = nn.Parameter(noise(8, 8))
+    optimizer = torch.optim.SGD([weight])
+    with planted("sin", times(2)), gedump.check(None, tmp_path, steps=2) as check:
+        for _ in range(3):
+            weight.sin().sum().backward()
+            optimizer.step()
+            check.step()
+    assert blamed(gedump.analyze(tmp_path)) == ["aten::sin"]
+
+
 @pytest.mark.parametrize("is_wrong", [False, True])
 def test_the_jobs_results_and_its_random_numbers_stay_the_same(tmp_path, is_wrong):
     def train():

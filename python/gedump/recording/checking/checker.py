@@ -53,7 +53,7 @@ class Checker:
         self._threads_with_mode: set[int] = set()
         """Those that got it from us, for the length of one call of a model."""
         self._calls = 0
-        self._optimizer_stepped = False
+        self._optimizer_ended_a_step = False
 
     def enter(self, model: torch.nn.Module | None) -> None:
         os.makedirs(self._options.folder, exist_ok=True)
@@ -106,15 +106,15 @@ class Checker:
             torch._C._pop_torch_dispatch_stack(None)
 
     def step(self) -> None:
-        if self._pace.has_calls or not self._optimizer_stepped:
+        if self._pace.has_calls or not self._optimizer_ended_a_step:
             self._end_jobs_step()
-        self._optimizer_stepped = False
+        self._optimizer_ended_a_step = False
 
     def after_optimizer(self) -> None:
         """Several optimizers may share one step."""
         if self._pace.has_calls:
             self._end_jobs_step()
-        self._optimizer_stepped = True
+            self._optimizer_ended_a_step = True
 
     def _end_jobs_step(self) -> None:
         self._pace.is_set_by_job = True
