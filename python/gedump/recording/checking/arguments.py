@@ -63,6 +63,10 @@ def with_floats(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     return mapped(value, lambda item: change(item) if is_inexact(item) else item)
 
 
+def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.reshape(-1).contiguous().view(torch.uint8)
+
+
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     """After `numpy()`, the job could no longer resize that memory, as FSDP does."""
     return np.from_dlpack(tensor.detach())

@@ -29,6 +29,8 @@ def fault_of(wrong: Wrong) -> Fault:
         if scoring.actual.is_floating_point() and scoring.actual.itemsize < 4
         else scoring.actual
     )
+    # `numpy()` would pin the job's memory, and numpy 1.24 takes no booleans from `as_array`.
+    actual = actual.clone()
     return replace(
         fault,
         kind="values",
@@ -36,7 +38,7 @@ def fault_of(wrong: Wrong) -> Fault:
         size=marks.numel(),
         largest=largest if math.isfinite(largest) else None,
         pattern=_pattern(scoring, marks),
-        places=_abridged(spots_of(marks.numpy(), actual.clone().numpy(), scoring.expected.numpy()), marks),
+        places=_abridged(spots_of(marks.numpy(), actual.numpy(), scoring.expected.numpy()), marks),
     )
 
 

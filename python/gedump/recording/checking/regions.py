@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gedump.recording.checking.arguments import Arguments, Slot, as_array, slots_in, with_tensors
+from gedump.recording.checking.arguments import Arguments, Slot, as_array, bytes_of, slots_in, with_tensors
 from gedump.recording.pytorch.device import private_format
 from gedump.records.checks import Fault
 
 _MARGIN_BYTES = 1 << 20
 """A storage may be a flat buffer of gigabytes."""
+_CHUNK_BYTES = 1 << 20
 _ALIGNMENT_BYTES = 512
 _MAX_GAPS = 4
 """Views that lie further apart than this many times their size are copied one by one."""
@@ -30,12 +31,8 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.storage_offset() * tensor.itemsize, (tensor.storage_offset() + last + 1) * tensor.itemsize
 
 
-def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.reshape(-1).contiguous().view(torch.uint8)
-
-
 def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
-    pairs = zip(first.split(_MARGIN_BYTES), second.split(_MARGIN_BYTES), strict=True)
+    pairs = zip(first.split(_CHUNK_BYTES), second.split(_CHUNK_BYTES), strict=True)
     return all(np.array_equal(as_array(mine), as_array(other)) for mine, other in pairs)
 
 
@@ -73,7 +70,7 @@ class _Region:
         # An `out` that was resized has another extent, and perhaps other memory.
         if any(tensor.shape != shapes[slot] for slot, tensor in self.tensors.items()):
             return None
-        before, after = _bytes_of(self.before), _bytes_of(self.source.cpu())
+        before, after = bytes_of(self.before), bytes_of(self.source.cpu())
         if _are_equal(before, after):
             return None
         changed = before != after

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gedump.recording.checking.arguments import as_array, dtype_name
+from gedump.recording.checking.arguments import as_array, bytes_of, dtype_name
 from gedump.recording.checking.expected import Expected
 from gedump.records.checks import Remark
 from gedump.values.tolerance import LIMITS, QUANTIZED, Errors, Scores, precision_of
@@ -122,4 +122,4 @@ class Scoring:
 
 def _bits(values: torch.Tensor) -> NDArray[Any]:
     """numpy compares integers much faster than torch compares short floats."""
-    return as_array(values.contiguous().view(torch.uint8)).view(f"i{values.itemsize}")
+    return as_array(bytes_of(values)).view(f"i{values.itemsize}")

@@ -12,7 +12,7 @@ import msgspec
 import torch
 
 from gedump.errors import GedumpError
-from gedump.recording.checking.arguments import mapped, tensors_in, with_floats
+from gedump.recording.checking.arguments import bytes_of, mapped, tensors_in, with_floats
 from gedump.recording.checking.call import Call
 from gedump.recording.checking.inspection import Outcome, inspect, run_again
 from gedump.recording.checking.limits import MAX_VALUES, NotChecked
@@ -86,9 +86,7 @@ def _first_wrong_run(call: Call) -> Outcome | None:
     earlier: list[torch.Tensor] | None = None
     for _ in range(REPEATS):
         snapshot, result = run_again(call)
-        outputs = [
-            item.reshape(-1).contiguous().view(torch.uint8) for item in snapshot.outputs(result).values()
-        ]
+        outputs = list(map(bytes_of, snapshot.outputs(result).values()))
         is_known = earlier is not None and all(map(torch.equal, outputs, earlier))
         if (not is_known or snapshot.side_effect()) and (outcome := inspect(snapshot, result)).is_wrong:
             return outcome
