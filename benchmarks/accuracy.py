@@ -1,7 +1,7 @@
 """Plants faults in real models, and prints how often gedump names the right layer or kernel. Needs torch."""
 
 import argparse
-import copy
+import itertools
 import random
 import sys
 import tempfile
@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import torch
@@ -24,7 +24,20 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import check_accuracy
 from synth.operators import step
 
-SCALES = {torch.float32: 0.02, torch.float16: 0.05, torch.bfloat16: 0.25}
+
+class Setting(NamedTuple):
+    dtype: torch.dtype
+    golden: torch.dtype
+    scale: float
+    """The size of a wrong scale."""
+
+
+SETTINGS = [
+    Setting(torch.float32, torch.float64, 0.02),
+    Setting(torch.float16, torch.float32, 0.05),
+    Setting(torch.bfloat16, torch.float32, 0.25),
+    Setting(torch.bfloat16, torch.bfloat16, 0.02),
+]
 NAN_FAULTS = ["NaN weight", "+Inf", "-Inf", "saturation"]
 VALUE_FAULTS = ["scale", "epsilon", "permuted weight", "last row"]
 WAYS = ["operator dumps", "watch"]
@@ -88,8 +101,10 @@ def _spoiler(fault: str, choose: random.Random) -> Callable[[Tensor], None] | No
 
 
 @contextmanager
-def planted(fault: str, layer: Any, choose: random.Random) -> Iterator[Callable[[Tensor], None] | None]:
-    weight, scale = layer.weight.data.clone(), SCALES[layer.weight.dtype]
+def planted(
+    fault: str, layer: Any, scale: float, choose: random.Random
+) -> Iterator[Callable[[Tensor], None] | None]:
+    weight = layer.weight.data.clone()
     name = "variance_epsilon" if hasattr(layer, "variance_epsilon") else "eps"
     with ExitStack() as undo:
         undo.callback(layer.weight.data.copy_, weight)
@@ -132,39 +147,40 @@ def blamed(mine: Path, golden: Path | None) -> str | None:
 
 
 def trials(
-    way: str, name: str, dtype: torch.dtype, rounds: int, seed: int, root: Path
+    way: str, name: str, setting: Setting, rounds: int, seed: int, root: Path
 ) -> Iterator[tuple[str, str, str | None]]:
     """Yields the fault, the layer that has it, and the operator that was blamed."""
-    choose, (exact, inputs) = random.Random(f"{seed} {name} {dtype}"), (MODELS | UNSEEN_MODELS)[name]("eager")
+    load, choose = (MODELS | UNSEEN_MODELS)[name], random.Random(f"{seed} {name} {setting}")
+    exact, inputs = load("eager")
+    model, fused = (converted(item, setting.dtype) for item in (exact, load("sdpa")[0]))
     # The golden run rounds differently, since bit-identical runs would flatter the rule.
-    golden = record(
-        way, copy.deepcopy(exact).double() if dtype == torch.float32 else exact, inputs, root / "golden"
-    )
-    model, fused = (converted(item, dtype) for item in (exact, (MODELS | UNSEEN_MODELS)[name]("sdpa")[0]))
-    for form, sound in ("healthy", model), ("fused", fused):
+    is_one_dtype = setting.golden == setting.dtype
+    golden = record(way, fused if is_one_dtype else converted(exact, setting.golden), inputs, root / "golden")
+    for form, sound in [("healthy", model)] if is_one_dtype else [("healthy", model), ("fused", fused)]:
         run = record(way, sound, inputs, root / form)
         yield from ((form, "", blamed(run, other)) for other in (None, golden))
-    for fault in (NAN_FAULTS + VALUE_FAULTS) * rounds:
+    # The NaN diagnosis needs no golden run, so one setting of each dtype is enough for it.
+    for fault in (VALUE_FAULTS if is_one_dtype else NAN_FAULTS + VALUE_FAULTS) * rounds:
         path, layer = choose.choice(layers(model, fault))
         if fault == "saturation" and layer.weight.dtype != torch.float16:
             continue
-        with tempfile.TemporaryDirectory() as folder, planted(fault, layer, choose) as spoil:
+        with tempfile.TemporaryDirectory() as folder, planted(fault, layer, setting.scale, choose) as spoil:
             run = record(way, model, inputs, Path(folder), path, spoil)
             yield fault, path, blamed(run, golden if fault in VALUE_FAULTS else None)
 
 
 def scored(way: str, names: list[str], rounds: int, seed: int) -> bool:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, dtype in ((name, dtype) for name in names for dtype in SCALES):
+    for name, setting in itertools.product(names, SETTINGS):
         with tempfile.TemporaryDirectory() as root:
-            for fault, layer, named in trials(way, name, dtype, rounds, seed, Path(root)):
+            for fault, layer, named in trials(way, name, setting, rounds, seed, Path(root)):
                 is_right = (
                     (named or "").startswith((f"{layer}/", f"Module.{layer}.")) if layer else named is None
                 )
                 counts[name]["faults" if layer else "sound"] += 1
                 counts[name]["right" if layer else "alarms"] += is_right == bool(layer)
                 if not is_right:
-                    print(f"{name}, {dtype}, {fault} in {layer or 'no layer'}: {named}", file=sys.stderr)
+                    print(f"{name}, {setting}, {fault} in {layer or 'no layer'}: {named}", file=sys.stderr)
     counts["all"] = total = sum(counts.values(), Counter())
     print(f"| Model, with {way} | Faults placed right | False alarms |\n|---|---|---|")
     for name, count in counts.items():

@@ -1,5 +1,6 @@
 //! The byte layouts and hot paths of gedump. Only `python` knows about Python.
 
+pub mod alignment;
 pub mod collect;
 pub mod container;
 pub mod error;

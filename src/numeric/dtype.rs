@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use half::f16;
 use serde::Serialize;
 
-use super::singles::{float16, from_float16};
+use super::singles::{float16, from_bfloat16, from_float16, from_float32};
 use super::small_floats::{E2M1, E4M3FN, E5M2, E8M0, HIFLOAT8, Table};
 use crate::error::{Error, Result};
 
@@ -224,6 +224,34 @@ impl Dtype {
         }
         out
     }
+
+    pub fn fits_float32(&self) -> bool {
+        matches!(self.scalar, Scalar::F16 | Scalar::Bf16 | Scalar::F32)
+    }
+
+    /// As `decode`, for a whole block of a type that `fits_float32`.
+    #[inline(always)]
+    pub fn decode_singles<S: Simd>(&self, simd: S, bytes: &[u8], out: &mut Scratch<f32>) {
+        let lanes = S::f32s::LEN;
+        let out = out.0.chunks_exact_mut(lanes);
+        match self.scalar {
+            Scalar::F16 => {
+                for (row, out) in bytes.chunks_exact(2 * lanes).zip(out) {
+                    from_float16(simd, row).store_slice(out);
+                }
+            }
+            Scalar::Bf16 => {
+                for (row, out) in bytes.chunks_exact(2 * lanes).zip(out) {
+                    from_bfloat16(simd, row).store_slice(out);
+                }
+            }
+            _ => {
+                for (row, out) in bytes.chunks_exact(4 * lanes).zip(out) {
+                    from_float32(simd, row).store_slice(out);
+                }
+            }
+        }
+    }
 }
 
 #[inline(always)]
@@ -246,11 +274,11 @@ fn decode_float16<S: Simd>(simd: S, bytes: &[u8], out: &mut [f64]) {
 
 /// Room for one decoded block.
 #[repr(C, align(64))]
-pub struct Scratch([f64; BLOCK]);
+pub struct Scratch<F = f64>(pub [F; BLOCK]);
 
-impl Default for Scratch {
+impl<F: Copy + Default> Default for Scratch<F> {
     fn default() -> Self {
-        Self([0.0; BLOCK])
+        Self([F::default(); BLOCK])
     }
 }
 

@@ -4,6 +4,7 @@ pub mod blocks;
 pub mod convert;
 pub mod distance;
 pub mod dtype;
+mod floats;
 pub mod formats;
 pub mod index_maps;
 pub mod mask;

@@ -120,6 +120,10 @@ impl<'a> Pairs<'a> {
         Self { sides: [side(0), side(1)], count }
     }
 
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     pub fn dtypes(&self) -> [&'static Dtype; 2] {
         [self.sides[0].source.dtype, self.sides[1].source.dtype]
     }

@@ -1,4 +1,4 @@
-//! Measuring pairs of tensors.
+//! Pairing calls, and measuring pairs of tensors.
 
 use pyo3::prelude::*;
 use serde::Serialize;
@@ -45,7 +45,13 @@ fn measure_pairs(py: Python<'_>, pairs: &[u8], all_metrics: bool) -> PyResult<Ve
     batch::map(py, pairs, |pair, stop| measure_pair(pair, all_metrics, stop))
 }
 
+#[pyfunction]
+fn alignment_gaps(mine: Vec<i64>, golden: Vec<i64>) -> Vec<[u32; 4]> {
+    crate::alignment::gaps(&mine, &golden)
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("MILDEST_MASK", crate::numeric::mask::MILDEST_MASK)?;
+    module.add_function(wrap_pyfunction!(alignment_gaps, module)?)?;
     module.add_function(wrap_pyfunction!(measure_pairs, module)?)
 }

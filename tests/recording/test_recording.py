@@ -15,6 +15,7 @@ import pytest
 import gedump
 from gedump import DeviceError, DumpConfig, HostRuntime, ModelDumpInfo, ModelDumpManager, Om2TaskInfo
 from gedump.recording.manager.load_order import load_model
+from synth import strict_reader
 
 MSACCUCMP = os.environ.get("MSACCUCMP") or shutil.which("msaccucmp")
 
@@ -248,6 +249,12 @@ def test_the_demo_shows_a_hang_and_an_overflow_however_often_it_runs(cli, tmp_pa
         assert result.exit_code == 0
         assert "rank 5 (device 5), core 18, in MOE_GMM1_ACTIVATION" in result.stdout
         assert "Overflow recorded for norm/square" in result.stdout
+
+
+def test_a_reader_with_the_vendors_demands_reads_what_is_written(tmp_path):
+    square = Model(tmp_path, {"dump_mode": "all", "dump_list": [{}]}).run().files()[1]
+    arrays = strict_reader.read(square)
+    assert (arrays["input"][0].tolist(), arrays["output"][0].tolist()) == ([1, 3], [1, 9])
 
 
 @pytest.mark.skipif(not MSACCUCMP, reason="needs the vendor's tool, named by MSACCUCMP")

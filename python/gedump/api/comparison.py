@@ -40,6 +40,7 @@ def compare(
     min_cosine: float = _MIN_COSINE,
     max_distance: float = _MAX_DISTANCE,
     all_metrics: bool = False,
+    step_offset: int = 0,
     progress: Progress | None = None,
     op: Globs = None,
     ignore: Globs = None,
@@ -50,8 +51,9 @@ def compare(
 ) -> Comparison:
     """Finds the first difference between two runs. Each is a path, an array or a dict of arrays.
 
-    The culprit is the first operator whose error jumps. If `min_cosine` or `max_distance` is given, it is
-    the first that is past these limits, or that has NaN or Inf on one side only.
+    The culprit is the first operator whose error is more than its inputs and its dtypes explain. If
+    `min_cosine` or `max_distance` is given, it is the first that is past these limits, or that has NaN or Inf
+    on one side only. Step n of mine stands against step n + `step_offset` of golden.
     """
     if not (-1 <= min_cosine <= 1 and 0 <= max_distance < float("inf")):
         raise ArgumentError(
@@ -62,12 +64,12 @@ def compare(
     selection = Selection(op, ignore, step, rank)
     with ExitStack() as stack:
         sides = []
-        for given in mine, golden:
+        for given, chosen in (mine, selection), (golden, selection.shifted(step_offset)):
             request = make_request(dtype, shape, statistics=False, operators_only=True)
             stack.callback(request.spool.close)
-            sides.append(_side(given, request, selection))
+            sides.append(_side(given, request, chosen))
         comparer = Comparer(*sides, limits=limits, all_metrics=all_metrics)
-        comparer.run(progress)
+        comparer.run(step_offset, progress)
     return comparison_of(comparer)
 
 

@@ -38,6 +38,7 @@ from gedump.cli.common import (
 @click.option(
     "--max-distance", default=0.1, show_default=True, help="If given, a higher relative distance diverges."
 )
+@click.option("--step-offset", default=0, metavar="N", help="Pair step n of MINE with step n + N of GOLDEN.")
 @filter_options
 @raw_options
 def compare(

@@ -5,29 +5,45 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from gedump.comparison.coverage import Coverage
-from gedump.comparison.difference import Difference, difference_of
-from gedump.comparison.judge import Judge, Limits, Suspect
-from gedump.comparison.metrics import Measured, compared, compared_by_statistics, measure
-from gedump.comparison.step_pairs import Side, contents, match_steps, surplus_runs
-from gedump.comparison.tensor_pairs import Pair, Pairing, why_not_comparable
-from gedump.comparison.tensors import ComparedTensor, Skipped
+from gedump.comparison.difference import Difference, difference_of, first_change
+from gedump.comparison.judge import ComparedStep, Judge, Limits, Suspect
+from gedump.comparison.metrics import Measured, Reading, compared, compared_by_statistics, measure
+from gedump.comparison.operator_pairs import Placed
+from gedump.comparison.pair import Pair, why_not_comparable
+from gedump.comparison.step_pairs import Device, Side, contents, match_steps, surplus_runs
+from gedump.comparison.tensor_pairs import Pairing
+from gedump.comparison.tensors import ComparedTensor, Place, Skipped
+from gedump.job.shards import Shards
 from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact, at_most
 from gedump.storage.batch import Progress, ReadError, batches
+from gedump.values.operators import Kind, kind_of
 
 _INEXACT, _NAN_ON_BOTH, _PADDING = (
     Fact("compare.inexact"),
     Fact("compare.nan_on_both"),
     Fact("compare.padding"),
 )
-_STATISTICS, _CHECKSUMS = Fact("compare.statistics"), Fact("compare.checksums")
+_STATISTICS = Fact("compare.statistics")
 
 
-def _how_far(suspect: Suspect) -> tuple[bool, int, int]:
-    """Hosts' clocks differ, so devices are compared by how far they had come."""
-    return suspect.cause == "drift", suspect.tensor.step or 0, suspect.tensor.position
+class _Found(NamedTuple):
+    suspect: Suspect
+    step: ComparedStep
+    missed: list[range]
+
+    def how_far(self) -> tuple[bool, int, Place]:
+        """Hosts' clocks differ, so devices are compared by how far they had come."""
+        return self.suspect.cause == "drift", self.step.earlier, self.suspect.tensor.place
+
+
+def _makes_a_partial_sum(pair: Pair) -> bool:
+    """A product over a part of its inputs may have the shape of the whole product."""
+    is_product = kind_of(pair.own.record.op_type) is Kind.PRODUCT and pair.own.record.source == "module dump"
+    return is_product and not pair.is_of_one_size and pair.mine.role == "input"
 
 
 def _problems_of(side: Side) -> list[Fact]:
@@ -42,35 +58,34 @@ def _problems_of(side: Side) -> list[Fact]:
 class Comparer:
     def __init__(self, mine: Side, golden: Side, *, limits: Limits, all_metrics: bool) -> None:
         self.mine, self.golden, self.limits, self.all_metrics = mine, golden, limits, all_metrics
-        self.judge = Judge(limits)
+        self.judges: dict[Device | None, Judge] = defaultdict(lambda: Judge(limits))
         self.tensors: list[ComparedTensor] = []
         self.skipped: list[Skipped] = []
         self.difference: Difference | None = None
         self.problems = _problems_of(mine) + _problems_of(golden)
         self._remarks: dict[Fact, list[ComparedTensor]] = defaultdict(list)
-        self._coverage: dict[tuple[str, int | None], Coverage] = defaultdict(Coverage)
+        self._coverage: dict[Device, Coverage] = defaultdict(Coverage)
+        self._first_changes: list[tuple[int, Place, list[Fact]]] = []
 
-    def run(self, progress: Progress | None) -> None:
+    def run(self, step_offset: int, progress: Progress | None) -> None:
         if not (self.mine.store.steps and self.golden.store.steps):
             return
         self.problems += surplus_runs(self.mine, self.golden)
-        suspect = min(self._suspects(progress), key=_how_far, default=None)
+        found = min(self._suspects(step_offset, progress), key=_Found.how_far, default=None)
         self.skipped.sort(key=lambda one: (one.item.mine is None, one.item.step or 0, one.item.position))
-        if suspect is None:
+        if found:
+            self.difference = difference_of(*found)
+        else:
             self.problems += [
                 Fact("files.message", file=self.mine.root, message=gap) for gap in self._gaps()[:3]
             ]
-            return
-        key = suspect.tensor.step_key
-        in_step = [tensor for tensor in self.tensors if tensor.step_key == key]
-        skipped = [item for item, _ in self.skipped if item.mine and item.step_key == key]
-        self.difference = difference_of(suspect, in_step, skipped, self.limits)
 
     @property
     def notes(self) -> list[Fact]:
-        notes = at_most(
-            6, list(dict.fromkeys(self.mine.store.notes + self.golden.store.notes + self.judge.notes))
-        )
+        # Each step may give the same note with other figures.
+        judged = {note.name: note for judge in self.judges.values() for note in reversed(judge.notes)}
+        notes = at_most(6, list(dict.fromkeys(self.mine.store.notes + self.golden.store.notes)))
+        notes += [*judged.values(), *min(self._first_changes, key=lambda item: item[:2], default=([],))[-1]]
         for remark, tensors in self._remarks.items():
             if remark in (_PADDING, _INEXACT):
                 tensors = [tensor for tensor in tensors if tensor.diverges == (remark is _PADDING)]
@@ -80,70 +95,81 @@ class Comparer:
                 )
         return notes
 
-    def _suspects(self, progress: Progress | None) -> Iterator[Suspect]:
+    def _suspects(self, step_offset: int, progress: Progress | None) -> Iterator[_Found]:
         sides = self.mine, self.golden
         are_single = all(side.store.executions == 1 and not os.path.isdir(side.root) for side in sides)
+        shards = [Shards(side.store.steps) for side in sides]
         done, total = 0, self.mine.store.executions
-        for match in match_steps(*sides):
-            pairing, first = Pairing(match, self.problems, any_name=are_single), len(self.tensors)
+        for match in match_steps(*sides, step_offset):
+            pairing = Pairing(match, shards, self.problems, any_name=are_single)
+            readings: list[Reading] = []
+            first_skipped = len(self.skipped)
             for batch in batches(pairing.mine.executions):
-                self._measure([pair for execution in batch for pair in pairing.pairs_of(execution)])
+                readings += self._measure(
+                    [pair for item in batch for pair in self._comparable(pairing, item)]
+                )
                 done += len(batch)
                 if progress:
                     progress(done, total)
             self.skipped += pairing.leftovers()
-            tensors = self.tensors[first:]
+            tensors = [reading.tensor for reading in readings]
+            self.tensors += tensors
             if match.device:
                 self._coverage[match.device].add(pairing, tensors)
-            if tensors and (suspect := self.judge.suspect_in(tensors, pairing)):
-                yield suspect
+            if not readings:
+                continue
+            skipped = [item for item, _ in self.skipped[first_skipped:] if item.mine]
+            step, judge = ComparedStep(pairing, readings, skipped, match.earlier), self.judges[match.device]
+            if suspect := judge.suspect_in(step):
+                yield _Found(suspect, step, list(filter(None, judge.missed)))
+            self._first_changes += first_change(step)
 
-    def _measure(self, pairs: Sequence[Pair]) -> None:
-        comparable = []
-        for pair in pairs:
-            if not pair.mine.size and not pair.golden.size:
+    def _comparable(self, pairing: Pairing, execution: Placed) -> Iterator[Pair]:
+        is_over_a_part = False
+        for pair in pairing.pairs_of(execution):
+            if not pair.mine.size + pair.golden.size:
                 continue  # An optional input that is left out, or an empty tensor.
-            if found := why_not_comparable(pair):
+            if is_over_a_part and pair.mine.role == "output":
+                self.skipped.append(pair.skipped("no_data", Fact("compare.may_be_partial")))
+            elif found := why_not_comparable(pair):
                 self.skipped.append(found)
             else:
-                comparable.append(pair)
-        results = measure([pair for pair in comparable if pair.has_values], self.all_metrics)
-        for pair in comparable:
-            if pair.has_values:
-                self._add(pair, next(results))
-            else:
-                self._add_statistics(pair)
+                yield pair
+            is_over_a_part |= _makes_a_partial_sum(pair)
 
-    def _add_statistics(self, pair: Pair) -> None:
-        tensor = compared_by_statistics(pair)
-        if tensor is None:
+    def _measure(self, pairs: Sequence[Pair]) -> list[Reading]:
+        results = measure([pair for pair in pairs if pair.has_values], self.all_metrics)
+        readings = (
+            self._of_values(pair, next(results)) if pair.has_values else self._of_statistics(pair)
+            for pair in pairs
+        )
+        return list(filter(None, readings))
+
+    def _of_statistics(self, pair: Pair) -> Reading | None:
+        if reading := compared_by_statistics(pair):
+            self._remarks[_STATISTICS].append(reading.tensor)
+        else:
             self.skipped.append(pair.skipped("no_data", Fact("compare.no_statistics")))
-            return
-        self.tensors.append(tensor)
-        checksums = {pair.mine.checksum, pair.golden.checksum}
-        if "" in checksums or pair.mine.dtype != pair.golden.dtype:
-            self._remarks[_STATISTICS].append(tensor)
-        elif len(checksums) > 1:
-            self._remarks[_CHECKSUMS].append(tensor)
+        return reading
 
-    def _add(self, pair: Pair, result: Measured | ReadError) -> None:
+    def _of_values(self, pair: Pair, result: Measured | ReadError) -> Reading | None:
         if isinstance(result, ReadError):
             file, path = pair.mine.path, pair.golden.path
             self.problems.append(
                 Fact("compare.unreadable_pair", file=file, path=path, message=result.message)
             )
-            return
+            return None
         if not result.distance:
             self.skipped.append(pair.skipped("shape", Fact("files.message", message=result.mismatch or "")))
-            return
-        tensor = compared(pair, result.distance)
-        self.tensors.append(tensor)
+            return None
+        reading = compared(pair, result.distance)
         if result.distance.nan_on_both:
-            self._remarks[_NAN_ON_BOTH].append(tensor)
+            self._remarks[_NAN_ON_BOTH].append(reading.tensor)
         if result.padding_unknown:
-            self._remarks[_PADDING].append(tensor)
-        if tensor.max_absolute_error and not dtype_named(pair.mine.dtype).is_float:
-            self._remarks[_INEXACT].append(tensor)
+            self._remarks[_PADDING].append(reading.tensor)
+        if reading.distance and not dtype_named(pair.mine.dtype).is_float:
+            self._remarks[_INEXACT].append(reading.tensor)
+        return reading
 
     def _gaps(self) -> list[Fact]:
         """Why the lack of a divergence is no all-clear."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gedump.comparison.judge import Cause, Limits, Suspect
-from gedump.comparison.patterns import describe_error
-from gedump.comparison.tensors import ComparedTensor, Unmatched
+from gedump.comparison.inputs import Inputs, inputs_of
+from gedump.comparison.judge import Cause, ComparedStep, Suspect
+from gedump.comparison.patterns import describe_error, ranks_that_differ
+from gedump.comparison.tensors import ComparedTensor, Place
 from gedump.records.facts import Fact
 from gedump.records.spots import Places
 from gedump.values.operators import Kind, kind_of
@@ -19,35 +20,39 @@ _WORST = 5
 class Difference:
     tensor: ComparedTensor
     cause: Cause
-    inputs_agreed: bool | None
+    inputs: Inputs
     facts: list[Fact]
     worst_after: list[ComparedTensor]
     site: str | None
-    parameter: str | None
+    device: int | None
+    """`None` if the tensor was put together from several ranks, and no single one's part is wrong."""
     pattern: Fact | None = None
     places: Places | None = None
 
 
-def difference_of(
-    suspect: Suspect, in_step: Sequence[ComparedTensor], skipped: Sequence[Unmatched], limits: Limits
-) -> Difference:
-    """`skipped` are those of mine in the suspect's step."""
-    first = suspect.tensor
-    own = [tensor for tensor in in_step if tensor.position == first.position]
+def difference_of(suspect: Suspect, step: ComparedStep, missed: Sequence[range]) -> Difference:
+    first, tensors = suspect.tensor, [item.tensor for item in step.readings]
+    own = [tensor for tensor in tensors if tensor.position == first.position]
     worst = max(own, key=lambda tensor: (tensor.diverges, tensor.role == "output", tensor.severity))
-    inputs_agreed, about_inputs = _inputs(own, [item for item in skipped if item.position == first.position])
-    pair, parameter = suspect.pairing.pair_at(worst), suspect.pairing.pair_at(first).mine.parameter
-    if parameter:
-        about_inputs = Fact("compare.other_inputs_agree")
-    elif suspect.cause == "drift":
-        about_inputs = Fact("compare.adds_up")
-    named, reasons = (first, [suspect.reason]) if suspect.reason else (worst, limits.breaches(worst))
-    facts = [Fact("compare.tensor", role=named.role, index=named.index, reasons=reasons), about_inputs]
-    facts += _about_the_past(suspect, in_step, skipped)
-    later, site = _worst_after(first, in_step), pair.own.record.site or None
-    difference = Difference(worst, suspect.cause, inputs_agreed, facts, later, site, parameter or None)
-    if suspect.cause != "drift":
-        difference.pattern, difference.places = describe_error(pair)
+    if suspect.cause == "tie":
+        worst = first
+    pair, inputs = step.pairing.pair_at(first), inputs_of(first, step)
+    facts = [Fact("compare.tensor", role=first.role, index=first.index, reasons=suspect.reasons)]
+    later, site = _worst_after(first, tensors), pair.own.record.site or None
+    difference = Difference(worst, suspect.cause, inputs, facts, later, site, first.device)
+    if pair.is_joined and pair.mine.splits:
+        ranks = ranks_that_differ(pair)
+        difference.device = ranks[0] if len(ranks) == 1 else None
+        facts.append(Fact("compare.joined", ranks=ranks))
+    if suspect.cause == "drift":
+        facts.append(Fact("compare.adds_up"))
+    elif suspect.cause != "tie":
+        facts += [*inputs.facts, *_about_the_past(first, step)]
+        difference.pattern, difference.places = describe_error(step.pairing.pair_at(worst))
+    if missed:
+        shift = (first.step or 0) - step.earlier
+        spans = ["-".join(dict.fromkeys(str(shift + end) for end in (gap[0], gap[-1]))) for gap in missed]
+        facts.append(Fact("compare.steps_not_kept", spans=spans))
     return difference
 
 
@@ -59,29 +64,37 @@ def _worst_after(first: ComparedTensor, in_step: Sequence[ComparedTensor]) -> li
     return list(later.values())[:_WORST]
 
 
-def _about_the_past(
-    suspect: Suspect, in_step: Sequence[ComparedTensor], skipped: Sequence[Unmatched]
-) -> Iterator[Fact]:
-    position, op_type = suspect.tensor.position, suspect.tensor.op_type or ""
-    earlier = [tensor for tensor in in_step if tensor.position < position]
-    if earlier and suspect.cause != "drift":
-        yield Fact("compare.agree_before", count=len({item.position for item in earlier}))
+def _about_the_past(first: ComparedTensor, step: ComparedStep) -> Iterator[Fact]:
+    position, op_type = first.position, first.op_type or ""
+    earlier = [item for item in step.readings if item.tensor.position < position]
+    if earlier:
+        yield Fact("compare.agree_before", count=len({item.tensor.position for item in earlier}))
     if blind := {
-        item.position: item.op_name for item in skipped if item.position < position and item.role != "input"
+        item.position: item.op_name
+        for item in step.skipped
+        if item.position < position and item.role != "input"
     }:
         yield Fact("compare.not_compared_before", count=len(blind), operator=blind[max(blind)])
+    is_rounded = step.earlier or not all(item.is_identical for item in earlier)
     if kind_of(op_type) is Kind.RANDOM or "dropout" in op_type.lower():
         yield Fact("compare.random")
-    elif kind_of(op_type) is Kind.DECIDING and any(tensor.max_absolute_error for tensor in earlier):
-        yield Fact("compare.near_tie")
+    elif is_rounded and kind_of(op_type) is Kind.DECIDING:
+        yield Fact("compare.may_change_order")
+    elif is_rounded and first.from_statistics and first.mine.dtype in ("INT32", "INT64"):
+        yield Fact("compare.may_be_a_tie")
 
 
-def _inputs(tensors: Sequence[ComparedTensor], skipped: Sequence[Unmatched]) -> tuple[bool | None, Fact]:
-    inputs = [tensor for tensor in tensors if tensor.role == "input"]
-    if differing := next((tensor for tensor in inputs if tensor.diverges), None):
-        return False, Fact("compare.input_differs", index=differing.index)
-    if not inputs:
-        return None, Fact("compare.inputs_not_compared")
-    if any(item.role == "input" for item in skipped):
-        return None, Fact("compare.some_inputs_agree")
-    return True, Fact("compare.inputs_agree")
+def first_change(step: ComparedStep) -> Iterator[tuple[int, Place, list[Fact]]]:
+    """The step's first tensor that is not bit-identical, with a note unless another dtype or a finding says so."""
+    if not (reading := next((item for item in step.readings if not item.is_identical), None)):
+        return
+    tensor = reading.tensor
+    if tensor.diverges or tensor.mine.dtype != tensor.golden.dtype:
+        yield step.earlier, tensor.place, []
+        return
+    where = tensor.named()
+    has_the_same_inputs = tensor.role == "output" and inputs_of(tensor, step).agree
+    note = Fact("compare.not_identical", tensor=where)
+    if has_the_same_inputs:
+        note = Fact("compare.not_identical_from_equal_inputs", tensor=where)
+    yield step.earlier, tensor.place, [note]

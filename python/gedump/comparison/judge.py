@@ -1,21 +1,30 @@
-"""Which tensors of one step diverge, and which is the first."""
+"""Which tensors of one device diverge, step by step, and which is the first."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
-from gedump.comparison.jumps import find_jump, is_negligible
+from gedump.comparison.allowance import GAIN, Error, largest, objection
+from gedump.comparison.metrics import Reading
+from gedump.comparison.overflows import mark_overflows
+from gedump.comparison.pair import Pair
 from gedump.comparison.patterns import top1
 from gedump.comparison.tensor_pairs import Pairing
-from gedump.comparison.tensors import ComparedTensor
+from gedump.comparison.tensors import ComparedTensor, Unmatched
+from gedump.comparison.ties import tie_in
+from gedump.comparison.tracing import Differing, Tracer
 from gedump.records.facts import Fact
 from gedump.values.operators import Kind, kind_of
 
-Cause: TypeAlias = Literal["jump", "drift", "limit", "random"]
+Cause: TypeAlias = Literal["jump", "drift", "limit", "random", "tie"]
 _FEWEST_AGREEING = 0.5
 _MAX_CENTRED_DISTANCE = 0.3
+_SCORES_TRIED = 8
+"""It bounds the search for the logits that a token was chosen from."""
 
 
 class Limits(NamedTuple):
@@ -27,7 +36,7 @@ class Limits(NamedTuple):
         cosine = 1 if tensor.from_statistics else tensor.cosine_similarity
         distance = tensor.relative_euclidean_distance
         found = [Fact("compare.one_sided", count=tensor.one_sided)] if tensor.one_sided else []
-        if is_negligible(tensor):
+        if tensor.is_negligible:
             return found
         if cosine is None or distance is None:
             return [*found, Fact("compare.all_zeros")]
@@ -38,74 +47,125 @@ class Limits(NamedTuple):
         return found
 
 
+class ComparedStep(NamedTuple):
+    pairing: Pairing
+    readings: list[Reading]
+    skipped: list[Unmatched]
+    earlier: int
+    """How many steps both runs had made before it."""
+
+
 class Suspect(NamedTuple):
     """The first tensor that diverges in one step of one device."""
 
     tensor: ComparedTensor
     cause: Cause
-    pairing: Pairing
-    reason: Fact | None = None
+    reasons: Sequence[Fact | None]
 
 
 @dataclass
 class Judge:
+    """Takes the steps of one device in their order, and sets `diverges` in their tensors."""
+
     limits: Limits
     notes: list[Fact] = field(default_factory=list)
     top1_shares: list[float] = field(default_factory=list)
+    missed: list[range] = field(default_factory=list)
+    """The steps that were not compared, counted as in `ComparedStep.earlier`."""
+    _carried: Error = field(default_factory=Error)
+    _steps: deque[ComparedStep] = field(default_factory=lambda: deque(maxlen=2))
+    _next: int = 0
+    _trains: bool = False
 
-    def suspect_in(self, tensors: Sequence[ComparedTensor], pairing: Pairing) -> Suspect | None:
-        """Sets `diverges` in the tensors of one step. The first rule that applies decides."""
-        past_limits = self.past_the_limits(tensors, pairing)
+    def suspect_in(self, step: ComparedStep) -> Suspect | None:
+        self.missed.append(range(self._next, step.earlier))
+        self._next = step.earlier + 1
+        self._steps.appendleft(step)
+        first, last = step.readings[0].tensor, step.readings[-1].tensor
         if self.limits.decide_alone:
-            return past_limits
-        if jump := self.error_jumps(tensors, pairing):
-            return jump
-        if past_limits and not pairing.is_ordered:
-            return past_limits
-        return self.other_choices(tensors[-1], pairing) or self.error_adds_up(tensors, pairing)
-
-    def past_the_limits(self, tensors: Sequence[ComparedTensor], pairing: Pairing) -> Suspect | None:
-        for tensor in tensors:
-            tensor.diverges = bool(self.limits.breaches(tensor))
-        return next((Suspect(tensor, "limit", pairing) for tensor in tensors if tensor.diverges), None)
-
-    def error_jumps(self, tensors: Sequence[ComparedTensor], pairing: Pairing) -> Suspect | None:
-        """Rounding errors grow slowly, so a sudden rise is a fault."""
-        found = find_jump(tensors, self.limits.max_distance, is_ordered=pairing.is_ordered)
-        for tensor in found.excused + found.noise:
-            tensor.diverges = False
-        if found.excused:
-            self.notes.append(Fact("compare.harmless_inf", operator=found.excused[0].op_name))
-        if not (jump := found.jump):
-            return None
-        for tensor in tensors:
-            is_later = tensor.position >= jump.tensor.position and not is_negligible(tensor)
-            tensor.diverges = is_later and (tensor.diverges or tensor.severity > jump.limit)
-        jump.tensor.diverges = True
-        is_random = kind_of(jump.tensor.op_type or "") is Kind.RANDOM
-        return Suspect(jump.tensor, "random" if is_random else "jump", pairing, jump.reason)
-
-    def other_choices(self, last: ComparedTensor, pairing: Pairing) -> Suspect | None:
-        """A common offset, as logits have, makes a large error look small."""
-        figures = (
-            top1(pairing.pair_at(last)) if last.max_absolute_error and not last.from_statistics else None
+            return _first_of(map(self._past_the_limits, step.readings))
+        if not step.pairing.is_ordered or first.place[:2] == last.place[:2]:
+            return _first_of(map(self._wrong_by_itself, step.readings)) or self._other_choices(step.readings)
+        mark_overflows(step.readings, step.pairing)
+        tracer = self._tracer(step)
+        differing = tracer.trace(step.pairing.mine)
+        # After an update, the weights carry the rounding of the least precise gradient.
+        self._carried = largest([tracer.forward, Error(tracer.so_far.rounding)])
+        self._note(step, differing)
+        suspect = _first_of(
+            Suspect(item.reading.tensor, "jump", [item.reason]) for item in differing if item.lasts
         )
-        if figures is None:
+        if suspect:
+            return self._with_its_cause(suspect)
+        return self._drift(tracer.results) or self._other_choices(tracer.results)
+
+    def _past_the_limits(self, reading: Reading) -> Suspect | None:
+        breaches = self.limits.breaches(reading.tensor)
+        return Suspect(reading.tensor, "limit", breaches) if breaches else None
+
+    def _wrong_by_itself(self, reading: Reading) -> Suspect | None:
+        """It may be the end of any model, so its sources may have as large an error as the limit allows."""
+        limit = self.limits.max_distance
+        if reason := objection(reading, Error(limit / GAIN, lean=limit)):
+            return Suspect(reading.tensor, "jump", [reason])
+        return self._past_the_limits(reading)
+
+    def _tracer(self, step: ComparedStep) -> Tracer:
+        self._trains |= any(execution.is_gradient for execution in step.pairing.mine.executions)
+        so_far, unseen = self._carried, len(self.missed[-1]) * self._trains
+        if unseen:
+            # Each update that was not compared may have added as much.
+            distance = unseen * max(so_far.distance, *(item.rounding for item in step.readings))
+            so_far = largest([so_far, Error(distance, lean=distance / GAIN)])
+        return Tracer(step.readings, so_far, is_trained=self._trains and step.earlier > 0)
+
+    def _note(self, step: ComparedStep, differing: Sequence[Differing]) -> None:
+        for tensor in [item.reading.tensor for item in differing if item.closer and not item.lasts][:1]:
+            self.notes.append(Fact("compare.ends", tensor=tensor.named(), distance=tensor.severity))
+        for tensor in [item.tensor for item in step.readings if item.is_harmless][:1]:
+            self.notes.append(Fact("compare.harmless_inf", operator=tensor.op_name))
+
+    def _with_its_cause(self, suspect: Suspect) -> Suspect:
+        tensor = suspect.tensor
+        if kind_of(tensor.op_type or "") is Kind.RANDOM:
+            return suspect._replace(cause="random")
+        scores = islice(self._floats_before(tensor), _SCORES_TRIED)
+        if tie := tie_in(self._steps[0].pairing.pair_at(tensor), scores):
+            return Suspect(tensor, "tie", [tie])
+        return suspect
+
+    def _floats_before(self, tensor: ComparedTensor) -> Iterator[Pair]:
+        """The latest first."""
+        for step in self._steps:
+            for item in reversed(step.readings):
+                is_before = (step.earlier, item.tensor.place) < (self._steps[0].earlier, tensor.place)
+                if is_before and not item.is_exact:
+                    yield step.pairing.pair_at(item.tensor)
+
+    def _drift(self, results: Sequence[Reading]) -> Suspect | None:
+        """Errors that only add up count if they take the last output past the limits."""
+        past = list(filter(None, map(self._past_the_limits, results)))
+        if past and past[-1].tensor.position < results[-1].tensor.position:
+            self.notes.append(Fact("compare.not_in_last_output", operator=past[0].tensor.op_name))
+            return None
+        return _first_of(item._replace(cause="drift") for item in past)
+
+    def _other_choices(self, results: Sequence[Reading]) -> Suspect | None:
+        """A common offset, as logits have, makes a large error look small."""
+        if not results or results[-1].is_identical:
+            return None
+        last = results[-1].tensor
+        if not (figures := top1(self._steps[0].pairing.pair_at(last))):
             return None
         share, centred = figures
         self.top1_shares.append(share)
-        if share >= _FEWEST_AGREEING or not centred > _MAX_CENTRED_DISTANCE or last.diverges:
-            return None
-        last.diverges = True
-        return Suspect(last, "limit", pairing, Fact("compare.other_choices", share=share))
+        last.diverges = share < _FEWEST_AGREEING and centred > _MAX_CENTRED_DISTANCE
+        return Suspect(last, "limit", [Fact("compare.other_choices", share=share)]) if last.diverges else None
 
-    def error_adds_up(self, tensors: Sequence[ComparedTensor], pairing: Pairing) -> Suspect | None:
-        """It counts only if it reaches the last output."""
-        if not (first := next((tensor for tensor in tensors if tensor.diverges), None)):
-            return None
-        if any(tensor.diverges for tensor in tensors if tensor.position == tensors[-1].position):
-            return Suspect(first, "drift" if first.position > tensors[0].position else "limit", pairing)
-        self.notes.append(Fact("compare.not_in_last_output", operator=first.op_name))
-        for tensor in tensors:
-            tensor.diverges = False
-        return None
+
+def _first_of(suspects: Iterable[Suspect | None]) -> Suspect | None:
+    """All of them diverge."""
+    found = list(filter(None, suspects))
+    for suspect in found:
+        suspect.tensor.diverges = True
+    return next(iter(found), None)

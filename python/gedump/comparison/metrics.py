@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import msgspec
 
 from gedump import _core
-from gedump.comparison.tensor_pairs import Pair
+from gedump.comparison.pair import Pair
 from gedump.comparison.tensors import ComparedTensor, Moments
 from gedump.errors import FormatError
+from gedump.records.dtypes import dtype_named
 from gedump.records.statistics import finite
 from gedump.records.tensor import Payload, Stats, scan_tensors
 from gedump.storage.batch import ReadError, call_core
+from gedump.values.tolerance import EXACT, FLOAT32_NOISE, QUANTIZED, Precision, precision_of
 
 _MAX_BYTES_IN_MEMORY = 64 << 20
+_QUANTIZED = ("INT8", "UINT8", "QINT8", "QUINT8", "INT4")
+_STANDARD_ERRORS = 3
 
 
 class _Extras(msgspec.Struct, gc=False):
@@ -31,6 +36,8 @@ class Distance(msgspec.Struct, gc=False):
     products: float
     squares: tuple[float, float]
     squared_errors: float
+    size: float
+    growth: float
     max_error: float
     extras: _Extras | None
     kl_divergence: float | None
@@ -45,6 +52,57 @@ class Measured(msgspec.Struct, gc=False):
     distance: Distance | None
     mismatch: str | None
     padding_unknown: bool
+
+
+class Reading(msgspec.Struct, gc=False):
+    """A compared tensor, with the figures that only the verdict needs."""
+
+    tensor: ComparedTensor
+    precision: Precision
+    """One rounding in each run."""
+    distance: float
+    scale: float
+    """The root mean square that the distance is measured against."""
+    is_identical: bool
+    local: float = 0
+    lean: float = 0
+    """By this share, mine's values are larger on average. Squares would let a few huge values decide."""
+    sure_lean: float = 0
+    """Its size, less what chance explains."""
+    errors: int = 1
+    """How many errors of the largest size would make up the whole error."""
+    is_in_doubt: bool = False
+    """The runs' calls differ in their tensors, so this may be another quantity in each."""
+    is_harmless: bool | None = None
+    """For an overflow in one of the runs."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Indexes and flags. Quantized values may round either way."""
+        return self.precision == EXACT
+
+    @property
+    def rounding(self) -> float:
+        """Kernels widen 8 bits before they compute."""
+        return self.precision.relative * (dtype_named(self.tensor.mine.dtype or "").bits > 8)
+
+
+@cache
+def _precision(*dtypes: str) -> Precision:
+    mine, golden = (QUANTIZED if name in _QUANTIZED else precision_of(name) for name in dtypes)
+    return Precision(mine.relative + golden.relative, mine.floor + golden.floor)
+
+
+def _reading(pair: Pair, tensor: ComparedTensor, scale: float, *, is_identical: bool) -> Reading:
+    """If golden is all zeros, mine gives the scale, and the distance is 1."""
+    distance = 1.0 if tensor.relative_euclidean_distance is None else tensor.relative_euclidean_distance
+    precision = _precision(pair.mine.dtype, pair.golden.dtype)
+    scale = scale or tensor.max_absolute_error or sys.float_info.min
+    reading = Reading(tensor, precision, distance, scale, is_identical and not tensor.one_sided)
+    is_passed = pair.mine.role == "input" or pair.own.record.encloses
+    is_regrouped = pair.own.execution.counts[pair.mine.role] != pair.other.execution.counts[pair.mine.role]
+    reading.is_in_doubt = bool(is_regrouped and is_passed and not pair.mine.parameter)
+    return reading
 
 
 def measure(pairs: Sequence[Pair], all_metrics: bool) -> Iterator[Measured | ReadError]:
@@ -102,7 +160,7 @@ def _figures(stats: Stats) -> dict[str, float]:
     return {name: value for name, value in figures.items() if math.isfinite(value)}
 
 
-def compared_by_statistics(pair: Pair) -> ComparedTensor | None:
+def compared_by_statistics(pair: Pair) -> Reading | None:
     """`None` if the sides have no figure in common."""
     scan_tensors(
         [tensor for tensor in (pair.mine, pair.golden) if tensor.state == "intact" and not tensor.stats]
@@ -116,17 +174,27 @@ def compared_by_statistics(pair: Pair) -> ComparedTensor | None:
         bool(mine.neg_inf) != bool(golden.neg_inf) and max(mine.min, golden.min) > _core.MILDEST_MASK
     )
     # A mean may be near zero, so no figure is measured against itself.
-    peak = max(map(abs, other.values()), default=0)
-    scales = {name: other.get("rms", peak) if name in ("mean", "rms") else peak for name in errors}
-    distance = max(
-        (error and error / (scales[name] or math.nan) for name, error in errors.items()), default=0
+    either = own | other
+    peak = max(map(abs, either.values()), default=0)
+    scale = either.get("rms", peak)
+    shares = (
+        error / ((scale if name in ("mean", "rms") else peak) or math.nan)
+        for name, error in errors.items()
+        if error
     )
-    tensor = _located(pair, mine.count, finite(distance), max(errors.values(), default=0))
+    tensor = _located(pair, mine.count, finite(max(shares, default=0)), max(errors.values(), default=0))
     tensor.from_statistics, tensor.one_sided = True, int(is_one_sided)
-    return tensor
+    # Devices add up the sums in different orders.
+    extremes = errors.get("max", 0) + errors.get("min", 0)
+    checksums = {pair.mine.checksum, pair.golden.checksum} - {""}
+    is_identical = tensor.severity < FLOAT32_NOISE and not extremes and len(checksums) < 2
+    reading = _reading(pair, tensor, scale, is_identical=is_identical)
+    reading.lean = (own.get("rms", scale) - scale) / reading.scale
+    reading.sure_lean = abs(reading.lean)
+    return reading
 
 
-def compared(pair: Pair, distance: Distance) -> ComparedTensor:
+def compared(pair: Pair, distance: Distance) -> Reading:
     own_norm, golden_norm = map(math.sqrt, distance.squares)
     cosine: float | None = 1.0
     relative: float | None = 0.0
@@ -155,4 +223,11 @@ def compared(pair: Pair, distance: Distance) -> ComparedTensor:
         tensor.root_mean_square_error = finite(math.sqrt(distance.squared_errors / count))
         tensor.max_relative_error = finite(extras.max_relative_error)
         tensor.mean_relative_error = finite(extras.relative_errors / count)
-    return tensor
+    scale = golden_norm / math.sqrt(max(1, distance.count))
+    reading = _reading(pair, tensor, scale, is_identical=not distance.max_error)
+    if tensor.relative_euclidean_distance:
+        reading.local, reading.lean = tensor.local_distance or 0, distance.growth / distance.size
+        chance = _STANDARD_ERRORS * math.sqrt(distance.squared_errors) / distance.size
+        reading.sure_lean = max(0, abs(reading.lean) - chance)
+        reading.errors = round(distance.squared_errors / distance.max_error / distance.max_error)
+    return reading

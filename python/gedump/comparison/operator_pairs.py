@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from gedump import _core
 from gedump.comparison.tensors import Operand, Unmatched, UnmatchedKind
 from gedump.formats.cann.slices import whole_tensors
 from gedump.job.steps import Step
@@ -16,8 +16,6 @@ from gedump.records.base import Execution
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Tensor
 
-_MAX_WORK = 20_000_000
-"""Aligning costs about one step for each pair of operators with one name."""
 Key: TypeAlias = tuple[str | None, str]
 """A model, where that tells operators apart, and an operator's name."""
 Slot: TypeAlias = tuple[str, int]
@@ -37,10 +35,12 @@ class Placed:
     number: int = 0
     """How many times the operator ran before."""
     paired: frozenset[Slot] = frozenset()
-    tensor_count: int = 0
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """How many tensors it has in each role."""
     alias: str = ""
     signature: int = 0
     """A hash of its outputs' shapes."""
+    is_gradient: bool = False
     kept: tuple[Execution, list[Tensor]] | None = None
 
     def fingerprint(self) -> object:
@@ -104,7 +104,7 @@ def aligned(mine: Sequence[Placed], golden: Sequence[Placed]) -> dict[Placed, Pl
     twins = {item: by_name[item.key, item.number] for item in mine if (item.key, item.number) in by_name}
     own, others = (Counter(item.key for item in side) for side in (mine, golden))
     uneven = {key for key in own.keys() & others.keys() if own[key] != others[key]}
-    if uneven and sum(own[key] * others[key] for key in own) <= _MAX_WORK:
+    if uneven:
         twins = {item: twin for item, twin in twins.items() if item.key not in uneven}
         tokens: list[Callable[[Placed], Hashable]] = [
             lambda item: (item.key, item.signature, item.key in uneven and item.fingerprint()),
@@ -118,9 +118,12 @@ def _matching(
     mine: Sequence[Placed], golden: Sequence[Placed], tokens: Sequence[Callable[[Placed], Hashable]]
 ) -> Iterator[tuple[Placed, Placed]]:
     """By the strictest token first, and by the next one in the gaps that this leaves."""
-    matcher = SequenceMatcher(None, list(map(tokens[0], mine)), list(map(tokens[0], golden)), autojunk=False)
-    for change, start, end, other_start, other_end in matcher.get_opcodes():
-        if change == "equal":
-            yield from zip(mine[start:end], golden[other_start:other_end], strict=True)
-        elif change == "replace" and tokens[1:]:
-            yield from _matching(mine[start:end], golden[other_start:other_end], tokens[1:])
+    if not tokens:
+        return
+    hashes = ([hash(tokens[0](item)) for item in side] for side in (mine, golden))
+    at = other_at = 0
+    for start, end, other_start, other_end in _core.alignment_gaps(*hashes):
+        yield from zip(mine[at:start], golden[other_at:other_start], strict=True)
+        yield from _matching(mine[start:end], golden[other_start:other_end], tokens[1:])
+        at, other_at = end, other_end
+    yield from zip(mine[at:], golden[other_at:], strict=True)

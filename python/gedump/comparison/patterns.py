@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from gedump.comparison.tensor_pairs import Pair
+from gedump.comparison.allowance import GAIN
+from gedump.comparison.pair import Pair
 from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact
 from gedump.records.spots import Pattern, Places
@@ -19,7 +20,7 @@ _FEWEST_CLASSES = 100
 _MAX_LOGITS = 1 << 20
 
 
-def _arrays(pair: Pair, limit: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
+def arrays_of(pair: Pair, limit: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
     mine, golden = values_of(pair.mine, limit), values_of(pair.golden, limit)
     if mine is None or golden is None or mine.squeeze().shape != golden.squeeze().shape:
         return None
@@ -27,7 +28,7 @@ def _arrays(pair: Pair, limit: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
 
 
 def describe_error(pair: Pair) -> tuple[Fact | None, Places | None]:
-    if not (arrays := _arrays(pair, MAX_VALUES // 2)):
+    if not (arrays := arrays_of(pair, MAX_VALUES // 2)):
         return None, None
     import numpy as np
 
@@ -59,11 +60,28 @@ def _told(pattern: Pattern) -> Fact:
     }[pattern.kind]
 
 
+def ranks_that_differ(pair: Pair) -> list[int]:
+    """For a tensor that was put together. All its ranks, unless the values show whose shards are wrong."""
+    split = pair.mine.splits[0]
+    ranks = list(range(*split.group or (0,)))
+    if [item.kind for item in pair.mine.splits] != ["shard"] or not (
+        arrays := arrays_of(pair, 4 * MAX_VALUES)
+    ):
+        return ranks
+    import numpy as np
+
+    errors = np.nan_to_num(abs(arrays[0].astype("f4") - arrays[1].astype("f4")), nan=math.inf)
+    size = math.ceil(errors.shape[split.axis] / len(ranks))
+    parts = np.split(errors, range(size, size * len(ranks), size), split.axis)
+    worst = [float(part.max(initial=0)) for part in parts]
+    return [rank for rank, error in zip(ranks, worst, strict=True) if error >= max(worst) / GAIN]
+
+
 def top1(pair: Pair) -> tuple[float, float] | None:
     """For the last rows: the share that agree, and the relative distance without each row's mean."""
     width = math.prod(pair.mine.model_shape[-1:])
     may_be_logits = _FEWEST_CLASSES <= width <= _MAX_LOGITS and dtype_named(pair.mine.dtype).is_float
-    if not may_be_logits or not (arrays := _arrays(pair, 4 * MAX_VALUES)):
+    if not may_be_logits or not (arrays := arrays_of(pair, 4 * MAX_VALUES)):
         return None
     import numpy as np
 

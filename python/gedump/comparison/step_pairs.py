@@ -14,7 +14,7 @@ from gedump.records.facts import Fact
 from gedump.records.where import natural_key
 from gedump.storage.file import Folder
 
-_Device: TypeAlias = tuple[str, int | None]
+Device: TypeAlias = tuple[str, int | None]
 """A host and a device on it."""
 
 
@@ -41,25 +41,37 @@ class Match:
     """What both sides ran on one device in one step. Either list may be empty."""
 
     hosts: tuple[str, str]
-    device: _Device | None
+    device: Device | None
     """Mine, unless only golden has the device."""
     mine: list[Step] = field(default_factory=list)
     golden: list[Step] = field(default_factory=list)
+    earlier: int = 0
+    """How many steps both runs had made before it."""
 
 
-def match_steps(mine: Side, golden: Side) -> list[Match]:
+def match_steps(mine: Side, golden: Side, offset: int) -> list[Match]:
+    """Step n of mine stands against step n + `offset` of golden."""
     own, others = _by_device(mine), _by_device(golden)
     partners = _partners(list(own), list(others))
+    if len(own) != len(others) and not next(iter(own))[1] and any(map(_is_divided, (mine, golden))):
+        # The ranks that share a model follow each other.
+        devices = list(others)
+        partners = {device: devices[at * len(others) // len(own)] for at, device in enumerate(own)}
+        others = {device: others[device] for device in partners.values()}
     # Someone who names two folders of files means those two, whatever their steps.
     ignore_steps = mine.is_leaf and golden.is_leaf
-    matches = []
-    for device, steps in own.items():
-        partner = others.pop(partners[device], [])
-        whole = Match((device[0], partners[device][0]), device, steps, partner)
-        matches += _by_step(whole, ignore_steps)
-    for device, steps in others.items():
-        matches += _by_step(Match((device[0], device[0]), None, [], steps), ignore_steps)
-    return matches
+    wholes = [
+        Match((device[0], partners[device][0]), device, steps, others.get(partners[device], []))
+        for device, steps in own.items()
+    ]
+    for device in partners.values():
+        others.pop(device, None)
+    wholes += [Match((device[0], device[0]), None, [], steps) for device, steps in others.items()]
+    return wholes if ignore_steps else [match for whole in wholes for match in _by_step(whole, offset)]
+
+
+def _is_divided(side: Side) -> bool:
+    return any(tensor.splits for execution in side.store.steps[0] for tensor in execution.tensors())
 
 
 def surplus_runs(mine: Side, golden: Side) -> list[Fact]:
@@ -81,7 +93,7 @@ def contents(side: Side) -> list[Fact]:
     return [*facts, Fact("compare.operators", example=side.store.steps[0][0].op_name)]
 
 
-def _by_device(side: Side) -> dict[_Device, list[Step]]:
+def _by_device(side: Side) -> dict[Device, list[Step]]:
     hosts = {step.where.root: step for step in side.store.steps}
     names = {root: side.host_of(step) for root, step in hosts.items()}
     devices = defaultdict(list)
@@ -90,7 +102,7 @@ def _by_device(side: Side) -> dict[_Device, list[Step]]:
     return dict(sorted(devices.items(), key=lambda item: (natural_key(item[0][0]), item[0][1] or 0)))
 
 
-def _partners(own: list[_Device], others: list[_Device]) -> dict[_Device, _Device]:
+def _partners(own: list[Device], others: list[Device]) -> dict[Device, Device]:
     if len(own) == len(others) == 1:
         return {own[0]: others[0]}
     own_hosts, other_hosts = (list(dict.fromkeys(host for host, _ in side)) for side in (own, others))
@@ -100,14 +112,16 @@ def _partners(own: list[_Device], others: list[_Device]) -> dict[_Device, _Devic
     return {(host, device): (renamed.get(host, host), device) for host, device in own}
 
 
-def _by_step(whole: Match, ignore_steps: bool) -> list[Match]:
+def _by_step(whole: Match, offset: int) -> list[Match]:
     # Against a side without step folders, the n-th execution overall stands against its n-th.
-    sides = whole.mine, whole.golden
-    if ignore_steps or any(side and all(step.where.step is None for step in side) for side in sides):
+    if any({step.where.step for step in side} == {None} for side in (whole.mine, whole.golden)):
         return [whole]
     matches: dict[int, Match] = defaultdict(lambda: Match(whole.hosts, whole.device))
     for step in whole.mine:
         matches[step.where.step or 0].mine.append(step)
     for step in whole.golden:
-        matches[step.where.step or 0].golden.append(step)
-    return [matches[number] for number in sorted(matches)]
+        matches[(step.where.step or 0) - offset].golden.append(step)
+    for number, match in matches.items():
+        match.earlier = min(number, number + offset)
+    # A resumed run lacks the original's first steps, and may end before or after it.
+    return [match for _, match in sorted(matches.items()) if not offset or (match.mine and match.golden)]

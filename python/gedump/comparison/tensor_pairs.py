@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from gedump.comparison.call_pairs import Ranks, group_of, pairs_of_calls
 from gedump.comparison.operator_pairs import Fetched, Key, Placed, Slot, aligned
+from gedump.comparison.pair import Pair
 from gedump.comparison.step_pairs import Match
-from gedump.comparison.tensors import ComparedTensor, Skipped, UnmatchedKind
+from gedump.comparison.tensors import ComparedTensor, Skipped
 from gedump.formats.cann.slices import whole_tensors
 from gedump.formats.names import escape
+from gedump.job.shards import Shards
 from gedump.job.steps import Step, in_order
-from gedump.records.dtypes import dtype_named
+from gedump.records.base import Execution
 from gedump.records.facts import Fact
+from gedump.records.splits import Group
 from gedump.records.tensor import Tensor
 
 # The compiler puts these around the name of an operator that it splits.
@@ -25,26 +28,16 @@ _KEPT = 5000
 """The tensors of this many executions stay in memory, which saves most runs a second decoding."""
 
 
-class Pair(NamedTuple):
-    own: Fetched
-    mine: Tensor
-    other: Fetched
-    golden: Tensor
-
-    @property
-    def has_values(self) -> bool:
-        return "statistics" not in (self.mine.state, self.golden.state)
-
-    def skipped(self, kind: UnmatchedKind, reason: Fact) -> Skipped:
-        found = self.own.unmatched(kind, self.mine)
-        found.mine, found.golden = self.own.operand(self.mine), self.other.operand(self.golden)
-        return Skipped(found, reason)
-
-
 @lru_cache(maxsize=1024)
 def _with_slot(slots: frozenset[Slot], role: str, index: int) -> frozenset[Slot]:
     """Cached, so that executions share their sets."""
     return slots | {(role, index)}
+
+
+@lru_cache(maxsize=1024)
+def _counts(roles: tuple[str, ...]) -> Counter[str]:
+    """Cached, so that executions share them."""
+    return Counter(roles)
 
 
 class _Sequence:
@@ -57,24 +50,34 @@ class _Sequence:
         """The outputs that stand for another operator's."""
         self.writers: dict[str, list[tuple[Placed, int]]] = defaultdict(list)
         """By the name of a tensor in the model's graph."""
+        self.group: Group | None = None
         self.models = {step.where.model for step in steps}
         for position, (step, row, record) in enumerate(in_order(steps)):
             tensors, problem = whole_tensors(record)
             if problem:
                 problems.append(Fact("files.message", file=record.file.path, message=problem))
-            self.executions.append(
-                Placed(
-                    step, row, host, record.op_name, position, tensor_count=len(tensors), alias=record.alias
-                )
-            )
+            placed = Placed(step, row, host, record.op_name, position)
+            placed.alias, placed.is_gradient = record.alias, record.is_gradient
+            placed.counts = _counts(tuple(tensor.role for tensor in tensors))
+            self.executions.append(placed)
             shapes = (tensor.model_shape for tensor in tensors if tensor.role == "output")
-            self.executions[-1].signature = hash(tuple(shapes))
+            placed.signature = hash(tuple(shapes))
             for index, name in enumerate(record.output_names):
-                self.writers[name].append((self.executions[-1], index))
+                self.writers[name].append((placed, index))
             if position < _KEPT:
-                self.executions[-1].kept = record, tensors
+                placed.kept = record, tensors
+            self.group = self.group or group_of(tensors)
             self.roles.update(tensor.role for tensor in tensors)
-            self.fused += [(self.executions[-1], tensor) for tensor in tensors if tensor.original_op]
+            self.fused += [(placed, tensor) for tensor in tensors if tensor.original_op]
+
+    def __len__(self) -> int:
+        return len(self.executions)
+
+    def __getitem__(self, position: int) -> Execution:
+        return self.executions[position].fetch().record
+
+    def __iter__(self) -> Iterator[Execution]:
+        return (execution.fetch().record for execution in self.executions)
 
     def names(self) -> set[str]:
         originals = {tensor.original_op.name for _, tensor in self.fused if tensor.original_op}
@@ -84,9 +87,12 @@ class _Sequence:
 class Pairing:
     """With `any_name`, each side has one operator, and the two pair."""
 
-    def __init__(self, match: Match, problems: list[Fact], *, any_name: bool) -> None:
+    def __init__(
+        self, match: Match, shards: Sequence[Shards], problems: list[Fact], *, any_name: bool
+    ) -> None:
         self.mine = _Sequence(match.mine, match.hosts[0], problems)
         self.golden = _Sequence(match.golden, match.hosts[1], problems)
+        self._ranks = Ranks(shards[0], self.mine.group), Ranks(shards[1], self.golden.group)
         self._any_name = any_name
         self._exact_names = self.mine.names() & self.golden.names()
         self._models = self.mine.models & self.golden.models
@@ -121,25 +127,24 @@ class Pairing:
         own = execution.fetch()
         same_name = self.golden.executions[0] if self._any_name else self._twins.get(execution)
         twin = same_name.fetch() if same_name else None
-        pairs = list(
-            filter(None, (self._output_pair(own, item, twin) for item in own.with_role("output").values()))
-        )
-        # A fused operator may keep the name of one of its parts, but not that part's inputs.
-        if (
-            twin
-            and all(pair.other is twin for pair in pairs)
-            and (self._any_name or not _may_be_fused(own, twin))
-        ):
-            others = twin.with_role("input")
-            inputs = own.with_role("input").items()
-            pairs[:0] = [
-                Pair(own, tensor, twin, others[index]) for index, tensor in inputs if index in others
-            ]
+        if twin and own.record.source == twin.record.source == "module dump":
+            pairs = pairs_of_calls(own, twin, self._ranks)
+        else:
+            pairs = self._pairs_in_a_graph(own, twin)
         for pair in pairs:
             execution.paired = _with_slot(execution.paired, pair.mine.role, pair.mine.index)
             other = pair.other.execution
             other.paired = _with_slot(other.paired, pair.golden.role, pair.golden.index)
         return pairs
+
+    def _pairs_in_a_graph(self, own: Fetched, twin: Fetched | None) -> list[Pair]:
+        outputs = (self._output_pair(own, item, twin) for item in own.with_role("output").values())
+        pairs = list(filter(None, outputs))
+        # A fused operator may keep the name of one of its parts, but not that part's inputs.
+        if not twin or any(pair.other is not twin for pair in pairs) or _may_be_fused(own, twin):
+            return pairs
+        inputs, others = own.with_role("input"), twin.with_role("input")
+        return [Pair(own, inputs[index], twin, others[index]) for index in inputs if index in others] + pairs
 
     def _output_pair(self, own: Fetched, output: Tensor, twin: Fetched | None) -> Pair | None:
         names = own.record.output_names
@@ -200,7 +205,7 @@ def _may_be_fused(own: Fetched, other: Fetched) -> bool:
 def _leftovers(sequence: _Sequence, others: _Sequence, side: Literal["mine", "golden"]) -> Iterator[Skipped]:
     keys = {other.key for other in others.executions}
     for execution in sequence.executions:
-        if 0 < execution.tensor_count == len(execution.paired):
+        if 0 < sum(execution.counts.values()) == len(execution.paired):
             continue
         own, reason = execution.fetch(), Fact("compare.only_in", side=side, execution=None)
         spare: list[Tensor | None] = [None]
@@ -212,6 +217,7 @@ def _leftovers(sequence: _Sequence, others: _Sequence, side: Literal["mine", "go
                 if (tensor.role, tensor.index) not in execution.paired
                 and tensor.role in others.roles
                 and tensor.size
+                and not tensor.is_unwritten
             ]
         elif execution.key in keys and execution.number:
             reason = Fact("compare.only_in", side=side, execution=execution.number)
@@ -221,22 +227,3 @@ def _leftovers(sequence: _Sequence, others: _Sequence, side: Literal["mine", "go
             found = own.unmatched("only_mine" if side == "mine" else "only_golden", tensor)
             setattr(found, side, own.operand(tensor))
             yield Skipped(found, reason)
-
-
-def why_not_comparable(pair: Pair) -> Skipped | None:
-    """As far as the headers show."""
-    for side, tensor in (("mine", pair.mine), ("golden", pair.golden)):
-        if tensor.state != "statistics" and (absence := tensor.absence()):
-            return pair.skipped("no_data", Fact("compare.no_data", side=side, reason=absence))
-    if not pair.has_values and len({math.prod(item.model_shape) for item in (pair.mine, pair.golden)}) > 1:
-        if pair.mine.format == pair.golden.format:
-            return pair.skipped(
-                "shape", Fact("compare.shapes", mine=list(pair.mine.shape), golden=list(pair.golden.shape))
-            )
-        return pair.skipped("no_data", Fact("compare.may_cover_padding"))
-    dtypes = dtype_named(pair.mine.dtype), dtype_named(pair.golden.dtype)
-    if unknown := next((dtype for dtype in dtypes if not dtype.bits), None):
-        return pair.skipped("dtype", Fact("compare.unknown_encoding", dtype=unknown.name))
-    if len({(dtype.is_float, dtype.is_complex) for dtype in dtypes}) > 1:
-        return pair.skipped("dtype", Fact("compare.dtypes", mine=dtypes[0].name, golden=dtypes[1].name))
-    return None

@@ -8,8 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import msgspec
 
 from gedump.records.facts import Fact
+from gedump.values.tolerance import precision_of
 
 UnmatchedKind: TypeAlias = Literal["only_mine", "only_golden", "shape", "dtype", "no_data"]
+Place: TypeAlias = tuple[int, str, int]
+"""A tensor in a step: its operator's position, its role and its index."""
 
 
 class Operand(msgspec.Struct, kw_only=True, gc=False):
@@ -77,6 +80,21 @@ class ComparedTensor(Located, kw_only=True):
     """The relative distance in the worst stretch of 1,024 values."""
     from_statistics: bool = False
     """If so, the distance is the largest difference of the statistics, scaled by the values' size."""
+
+    @property
+    def place(self) -> Place:
+        return self.position, self.role, self.index
+
+    def named(self) -> Fact:
+        return Fact(
+            "compare.named", operator=self.op_name, role=self.role, index=self.index, step=self.step or None
+        )
+
+    @property
+    def is_negligible(self) -> bool:
+        """An epsilon such as 1e-12 has no float16 form. If that matters, the operator that uses it differs."""
+        is_half_scalar = self.count == 1 and "FLOAT16" in (self.mine.dtype, self.golden.dtype)
+        return is_half_scalar and (self.max_absolute_error or 0) <= 2 * precision_of("FLOAT16").floor
 
     @property
     def severity(self) -> float:

@@ -10,12 +10,11 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from gedump.job.steps import Step
 from gedump.records.base import Execution
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Tensor
@@ -36,6 +35,8 @@ class Value:
     tensor: Tensor
     node: Node
     is_input: bool
+    place: tuple[int, str, int]
+    """Its operator's position, and its role and index there."""
     edges: list[Edge] = field(default_factory=list)
     readers: list[tuple[Node, Link]] = field(default_factory=list)
     """The operators that compute with it. An output has them through later inputs, or else here."""
@@ -51,6 +52,9 @@ class Node:
     """For a module, how many of the nodes just before it ran inside it."""
     is_of_module_dump: bool
     knows_inputs: bool
+    is_gradient: bool
+    has_unrecorded: bool
+    """Whether it has inputs, such as a cache, that are no part of the graph."""
     inputs: list[Value] = field(default_factory=list)
     """Memory that is only overwritten is left out."""
     outputs: list[Value] = field(default_factory=list)
@@ -74,7 +78,15 @@ class Node:
         return any(item.tensor.stats and dtype_named(item.tensor.dtype).is_float for item in self.results)
 
 
-def graph_of(executions: Step | Sequence[Execution], first_position: int = 0) -> Iterator[list[Node]]:
+class Executions(Protocol):
+    """Those of one step, in order."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, position: int, /) -> Execution: ...
+    def __iter__(self) -> Iterator[Execution]: ...
+
+
+def graph_of(executions: Executions, first_position: int = 0) -> Iterator[list[Node]]:
     """In batches, in the order of execution."""
     nesting = _Nesting(executions) if executions[0].source == "module dump" else None
     make = nesting.node if nesting else _node
@@ -113,10 +125,16 @@ def _node(execution: Execution, position: int) -> Node:
         execution.encloses,
         execution.source == "module dump",
         knows_inputs,
+        execution.is_gradient,
+        bool(execution.unrecorded),
     )
-    node.outputs = [Value(tensor, node, False) for tensor in tensors if tensor.role == "output"]
-    node.inputs = [Value(tensor, node, True) for tensor in given if _is_read(tensor, node)]
+    node.outputs = [_value(tensor, node) for tensor in tensors if tensor.role == "output"]
+    node.inputs = [_value(tensor, node) for tensor in given if _is_read(tensor, node)]
     return node
+
+
+def _value(tensor: Tensor, node: Node) -> Value:
+    return Value(tensor, node, tensor.role == "input", (node.position, tensor.role, tensor.index))
 
 
 def _is_read(tensor: Tensor, node: Node) -> bool:
@@ -163,7 +181,7 @@ def _is_inside(node: Node, module: Node) -> bool:
 class _Nesting:
     """The modules of a module dump. Each comes after all that ran in it, so a first pass finds them."""
 
-    def __init__(self, executions: Step | Sequence[Execution]) -> None:
+    def __init__(self, executions: Executions) -> None:
         self._executions = executions
         self._module_of = array("q", [-1]) * len(executions)
         self._last_use: dict[int, int] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import fnmatch
 import re
 from collections.abc import Iterable
@@ -62,6 +63,12 @@ class Selection:
 
     def __str__(self) -> str:
         return " ".join(f"--{option} {value}" for option, values in self._given.items() for value in values)
+
+    def shifted(self, steps: int) -> Selection:
+        """The same for a run that counts this many steps more."""
+        shifted = copy.copy(self)
+        shifted._steps = [range(span.start + steps, span.stop + steps) for span in self._steps]
+        return shifted
 
     def has_operator(self, *names: str) -> bool:
         """A glob may match an operator's name or its type."""

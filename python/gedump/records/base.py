@@ -13,6 +13,10 @@ from gedump.storage.batch import ReadErrorKind
 from gedump.storage.file import File
 
 Evidence: TypeAlias = Literal["operators", "ranks", "logs", "collectives", "anything", "nothing"]
+A_TENSOR = "<tensor>"
+"""The value of an argument that is one."""
+KEYWORDS = "**kwargs"
+"""The name for all keyword arguments of a call."""
 _decode_tensors = msgspec.msgpack.Decoder(list[Tensor]).decode
 
 
@@ -86,6 +90,10 @@ class Execution(Record):
     """The user's line of code."""
     alias: str = ""
     """The name under which two runs pair, if `op_name` holds a count that one extra call would shift."""
+    arguments: tuple[tuple[str, str], ...] = ()
+    """The names and values of a call's arguments, and of a module's settings. Only `compare` reads them."""
+    unrecorded: tuple[tuple[str, str], ...] = ()
+    """The names of the inputs whose values the record lacks, each with its last writer if that is known."""
 
     @property
     def is_gradient(self) -> bool:

@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from gedump import _core
 from gedump.errors import FormatError
 from gedump.records.dtypes import dtype_named, format_called
+from gedump.records.splits import Split
 from gedump.storage.batch import call_core, checked
 from gedump.storage.file import File, Span
 from gedump.storage.writing import naming
@@ -132,7 +133,14 @@ class Tensor(msgspec.Struct, kw_only=True, gc=False):
     is_partial: bool = False
     """Whether it is one rank's part of a sum over ranks."""
     is_unwritten: bool = False
-    """Whether it was allocated, and no recorded operator has written to it."""
+    """Whether it was allocated, and no recorded operator has written to it, or it only takes a result."""
+    argument: str = ""
+    """Its name or its place in a call, such as "mask" or "0.1"."""
+    strides: tuple[int, ...] = ()
+    """Those that it had in the job, if it was not contiguous."""
+    writer: str = ""
+    """The last operator that changed its buffer in place."""
+    splits: tuple[Split, ...] = ()
 
     @property
     def format(self) -> str:

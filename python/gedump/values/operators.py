@@ -75,6 +75,13 @@ def kind_of(op_type: str) -> Kind:
     return _KINDS.get(name) or _KINDS.get(variant) or _LAST_WORDS.get(_last_word(op_type), Kind.UNKNOWN)
 
 
+@lru_cache(maxsize=4096)
+def keeps_relative_errors(op_type: str) -> bool:
+    """Its result is as precise as its inputs are, whatever their sizes. That of a difference is not."""
+    is_scaling = _plain_name(op_type) in ("mul", "muls", "imul", "rmul", "pow", "square", "sqrt")
+    return is_scaling or kind_of(op_type) in (Kind.PRODUCT, Kind.NORMALIZING, Kind.DIVIDING)
+
+
 def data_index(op_type: str) -> int:
     """Which input of a layer is its data. The others are its weights."""
     return 1 if _plain_name(op_type) == "addmm" else 0

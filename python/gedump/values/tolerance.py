@@ -71,6 +71,13 @@ def has_a_cancelling_tail(name: str) -> bool:
     return bool(_CANCELLING.search(name))
 
 
+@cache
+def rounds_once(op_type: str) -> bool:
+    """For the type of an operator or a module in a dump. An activation may be written in several steps."""
+    is_simple = kind_of(op_type) in (Kind.PRODUCT, Kind.ELEMENTWISE, *_MOVING_KINDS)
+    return is_simple and not has_a_cancelling_tail(op_type.lower().replace("swish", "silu"))
+
+
 def growth_of_a_sum(terms: int) -> float:
     """A kernel may add its terms one by one. Their roundings add up to this many times the usual noise."""
     return math.sqrt(terms) / 4
@@ -90,18 +97,31 @@ EXACT = Precision(0, 0)
 QUANTIZED = Precision(0, 0.5)
 
 
+# Each float's bits after the point, and the exponent of its floor. Few values are left to a short format
+# without its subnormals, so devices keep them. The table spares `compare` the time to import numpy.
+_FLOATS = {
+    "DOUBLE": (52, -1022),
+    "COMPLEX128": (52, -1022),
+    "FLOAT": (23, -126),
+    "COMPLEX64": (23, -126),
+    "BF16": (7, -126),
+    "FLOAT16": (10, -24),
+    "COMPLEX32": (10, -24),
+    "HIFLOAT8": (3, -22),
+    "FLOAT8_E4M3FN": (3, -9),
+    "FLOAT8_E5M2": (2, -16),
+    "FLOAT8_E8M0": (0, -127),
+    "FLOAT4_E2M1": (1, -1),
+}
+
+
 @cache
 def precision_of(dtype: str) -> Precision:
-    import ml_dtypes
-
     known = dtype_called(dtype)
-    if not known or not known.is_float:
+    if not known or known.name not in _FLOATS:
         return EXACT
-    info = ml_dtypes.finfo(known.numpy())  # type: ignore[no-untyped-call]
-    # Few values are left to a short format without its subnormals, so devices keep them.
-    keeps_subnormals = float(info.smallest_normal) > 1e-30
-    floor = info.smallest_subnormal if keeps_subnormals else info.smallest_normal
-    return Precision(float(info.eps) / 2, float(floor))
+    bits, exponent = _FLOATS[known.name]
+    return Precision(2.0 ** -(bits + 1), 2.0**exponent)
 
 
 class Scores(NamedTuple):

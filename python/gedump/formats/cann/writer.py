@@ -21,6 +21,9 @@ from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Tensor, stats_of
 from gedump.storage.writing import make_private_folder, naming, write_file
 
+_NO_SLICES = "gedump.slices", "{}"
+"""msaccucmp reads a file's first attribute, whatever its name, as the JSON of an operator's slices."""
+
 
 class _Clock:
     """Epoch microseconds that never repeat or go back, since readers take them for the order of execution."""
@@ -69,7 +72,7 @@ def write_operator(
     stem = f"{escape(name.op_type)}.{escape(name.op_name)}.{name.task_id}.{name.stream_id}"
 
     def write_tensors(path: str, now: int) -> None:
-        attributes = [(OUTPUT_NAMES, "\n".join(output_names))] if output_names else []
+        attributes = [_NO_SLICES, (OUTPUT_NAMES, "\n".join(output_names))] if output_names else []
         contents = Contents(op_name=name.op_name, dump_time=now, tensors=tensors, attributes=attributes)
         write_container(path, contents, payloads)
 

@@ -7,7 +7,7 @@ import posixpath
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from gedump.errors import FormatError, cause
 from gedump.formats.arrays.array_file import ArrayFile
 from gedump.formats.arrays.npy import read_npy
 from gedump.formats.arrays.torch_file import read_torch_file
+from gedump.formats.msprobe.arguments import Arguments, arguments_in, tensors_in
 from gedump.formats.msprobe.entries import (
     Entries,
     EntryName,
@@ -24,11 +25,11 @@ from gedump.formats.msprobe.entries import (
     read_table,
     sites_in,
 )
-from gedump.formats.msprobe.tensors import Links, described_tensors, tensor_of
+from gedump.formats.msprobe.tensors import Links, splits_of, tensor_of
 from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.records.base import Execution, Record
 from gedump.records.dtypes import dtype_named
-from gedump.records.tensor import Role, Tensor, scan_tensors
+from gedump.records.tensor import Tensor, scan_tensors
 from gedump.records.where import Moment, Where
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
@@ -46,18 +47,6 @@ def _where(file: File) -> Where:
     assert levels
     rank, step = (None if levels[key] is None else int(levels[key]) for key in ("rank", "step"))
     return Where(levels["root"], posixpath.basename(levels["root"]), device=rank, rank=rank, step=step)
-
-
-def _described(entry: dict[str, Any], name: EntryName) -> Iterator[tuple[Role, str, dict[str, Any]]]:
-    """Each tensor with its role, and its name if it is a parameter."""
-    if name.direction in ("parameters_grad", "debug"):
-        yield from (("output", "", item) for item in described_tensors(entry))
-        return
-    given = [entry.get(key) for key in ("input_args", "input_kwargs", "input")]
-    yield from (("input", "", item) for item in described_tensors(given))
-    for parameter, value in dict(entry.get("parameters") or {}).items():
-        yield from (("input", parameter, item) for item in described_tensors(value))
-    yield from (("output", "", item) for item in described_tensors(entry.get("output")))
 
 
 def _op_type(name: EntryName) -> str:
@@ -90,12 +79,19 @@ def _is_unchecked(tensor: Tensor) -> bool:
     return tensor.role == "output" and dtype.is_float and not _is_known(tensor)
 
 
+class _Entry(NamedTuple):
+    key: str
+    name: EntryName
+    tensors: list[Tensor]
+    arguments: Arguments
+
+
 class _StepReader:
     """Reads one process's step, an entry at a time, since a step may have millions."""
 
     def __init__(self, file: File, request: Request) -> None:
         self._file, self._request = file, request
-        self._entries, self._links = Entries(file), Links()
+        self._entries, self._links, self._where = Entries(file), Links(), _where(file)
         self._unread_values: ReadError | None = None
 
     @property
@@ -103,30 +99,35 @@ class _StepReader:
         """Known once all entries were read."""
         return self._entries.failure or self._unread_values
 
-    def entries(self) -> Iterator[tuple[str, EntryName, list[Tensor]]]:
+    def entries(self) -> Iterator[_Entry]:
         # A parameter's gradient may be listed before the backward entry that made it.
         gradients = []
-        for key, entry in self._entries:
+        for key, content in self._entries:
             name = parse_entry_name(key)
             if name.direction == "parameters_grad":
-                gradients.append((key, name, entry))
+                gradients.append((key, name, content))
             else:
-                yield key, name, self._tensors_of(entry, name)
-        for key, name, entry in gradients:
-            yield key, name, self._tensors_of(entry, name)
+                yield self._entry(key, name, content or {})
+        for key, name, content in gradients:
+            yield self._entry(key, name, content or {})
 
-    def _tensors_of(self, entry: Any, name: EntryName) -> list[Tensor]:
-        tensors, counts, inputs = [], {"input": 0, "output": 0}, set()
+    def _entry(self, key: str, name: EntryName, content: Any) -> _Entry:
         try:
-            for role, parameter, described in _described(entry or {}, name):
-                tensor = tensor_of(described, role, counts[role], self._links)
-                tensor.parameter = parameter or str(described.get("parameter", ""))
-                counts[role] += 1
-                inputs.add(tensor.address if role == "input" else 0)
-                if tensor.size and not _is_meaningless(tensor, name, inputs):
-                    tensors.append(self._with_values(tensor, str(described.get("data_name") or "")))
-        except (TypeError, ValueError, OverflowError, AttributeError):
+            arguments = arguments_in(content) if self._request.operators_only else Arguments()
+            return _Entry(key, name, self._tensors_of(content, name), arguments)
+        except (TypeError, ValueError, OverflowError, AttributeError, LookupError):
             raise FormatError("an entry does not have the form that msprobe writes") from None
+
+    def _tensors_of(self, content: Any, name: EntryName) -> list[Tensor]:
+        tensors, counts, inputs = [], {"input": 0, "output": 0}, set()
+        for role, argument, parameter, described in tensors_in(content, name):
+            tensor = tensor_of(described, role, counts[role], self._links)
+            tensor.argument, tensor.parameter = argument, parameter or str(described.get("parameter", ""))
+            tensor.splits = splits_of(described, self._where.rank)
+            counts[role] += 1
+            inputs.add(tensor.address if role == "input" else 0)
+            if tensor.size and not _is_meaningless(tensor, name, inputs):
+                tensors.append(self._with_values(tensor, str(described.get("data_name") or "")))
         return tensors
 
     def _with_values(self, tensor: Tensor, name: str) -> Tensor:
@@ -150,13 +151,13 @@ class _StepReader:
         return tensor
 
     def executions(self) -> Iterator[Execution]:
-        where = _where(self._file)
         parents = parents_in(read_table(self._request.beside(self._file, "construct.json")))
         sites = sites_in(read_table(self._request.beside(self._file, "stack.json")))
         ended: list[tuple[int, EntryName]] = []
-        for position, (key, name, tensors) in enumerate(self.entries()):
+        for position, (key, name, tensors, arguments) in enumerate(self.entries()):
             module = name.path if name.path is not None else parse_entry_name(parents.get(key, "")).path
-            execution = self._execution(key, name, tensors, where, module or "")
+            execution = self._execution(key, name, tensors, module or "")
+            execution.arguments, execution.unrecorded = arguments
             execution.site = sites.get(key) or sites.get(key.replace("backward", "forward"), "")
             if name.path is not None and name.direction != "parameters_grad":
                 # A module follows everything in it, back to the last module that is not its own.
@@ -166,9 +167,7 @@ class _StepReader:
                 ended.append((position, name))
             yield execution
 
-    def _execution(
-        self, key: str, name: EntryName, tensors: list[Tensor], where: Where, module: str
-    ) -> Execution:
+    def _execution(self, key: str, name: EntryName, tensors: list[Tensor], module: str) -> Execution:
         if kind_of(name.type) is Kind.ALLOCATING and self._request.operators_only:
             tensors = []
         if any(map(_is_known, tensors)):
@@ -176,7 +175,7 @@ class _StepReader:
             tensors = [item for item in tensors if _is_known(item) or _is_unchecked(item) or item.is_received]
         return Execution(
             self._file,
-            where,
+            self._where,
             Moment(),
             op_name=key,
             op_type=sys.intern(_op_type(name)),
@@ -198,7 +197,7 @@ class ModuleDump(ArrayFile):
         reader = _StepReader(file, request)
         self.arrays = {
             f"{key}.{item.role}.{item.index}": replace(item, path=item.path or file.path)
-            for key, _, tensors in reader.entries()
+            for key, _, tensors, _ in reader.entries()
             for item in tensors
         }
         self.problem = reader.failure.message if reader.failure else None

@@ -4,31 +4,42 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
+
+import msgspec
 
 from gedump.formats.arrays.torch_file import dtype_of_torch
 from gedump.records.dtypes import dtype_named
-from gedump.records.tensor import FLOAT16_MAX, Layout, Role, Stats, Tensor, check_shape
+from gedump.records.splits import Group, Split, groups_in
+from gedump.records.tensor import FLOAT16_MAX, MAX_AXES, Layout, Role, Stats, Tensor, check_shape
 
 COUNTS = ("nan", "pos_inf", "neg_inf", "at_highest", "at_lowest")
 """The keys that `gedump.watch` adds to msprobe's, which also tell tensors apart."""
 _IDENTITY = ("Max", "Min", "Mean", "Norm", *COUNTS)
+_MAX_LABEL = 200
+_MAX_RANKS = 1 << 20
 _WORDS = ("nan", "inf", "infinity")
 
 
-def described_tensors(value: Any) -> Iterator[dict[str, Any]]:
+def is_tensor(item: Any) -> bool:
     """A user's dict may have any keys, so a tensor is known by a dtype and a shape together."""
-    stack = [value]
+    return (
+        isinstance(item, dict) and isinstance(item.get("dtype"), str) and isinstance(item.get("shape"), list)
+    )
+
+
+def leaves(value: Any) -> Iterator[tuple[str, Any]]:
+    """The tensors and the other values in nested lists and dicts, each with the keys that lead to it."""
+    stack: list[tuple[str, Any]] = [("", value)]
     while stack:
-        item = stack.pop()
-        if (
-            isinstance(item, dict)
-            and isinstance(item.get("dtype"), str)
-            and isinstance(item.get("shape"), list)
-        ):
-            yield item
-        elif isinstance(item, dict | list):
-            stack += reversed(item.values() if isinstance(item, dict) else item)
+        label, item = stack.pop()
+        if isinstance(item, list):
+            item = dict(enumerate(item))
+        elif not isinstance(item, dict) or is_tensor(item) or isinstance(item.get("type"), str):
+            yield label[1:], item
+            continue
+        stack += [(f"{label[-_MAX_LABEL:]}.{key}", inner) for key, inner in reversed(item.items())]
 
 
 def _number(described: dict[str, Any], key: str) -> float:
@@ -98,8 +109,23 @@ def _is_received(described: dict[str, Any], stats: Stats | None, dtype: str) -> 
     return bool(stats.non_finite) and not (own and own.non_finite)
 
 
-def _is_partial(described: dict[str, Any]) -> bool:
-    return "placements" in described and "Partial" in str(described["placements"])
+def splits_of(described: dict[str, Any], rank: int | None) -> tuple[Split, ...]:
+    """`watch` writes `groups`, and msprobe `device_mesh`."""
+    if not (placements := described.get("placements")):
+        return ()
+    groups = described.get("groups") or groups_in(described.get("device_mesh", []), rank)
+    groups = msgspec.convert(groups, list[Group | None])
+    splits = []
+    for placement, group in zip_longest(placements, groups[: len(placements)]):
+        if group and not 1 < len(range(*group)) <= _MAX_RANKS:
+            continue
+        if shard := placement.get("Shard"):
+            axis = range(len(described["shape"]))[shard["dim"]]
+            splits.append(Split("scattered" if shard.get("is_strided") else "shard", axis, group))
+        elif "Partial" in placement:
+            operation = placement["Partial"].get("reduce_op")
+            splits.append(Split(operation if operation in ("sum", "avg") else "unknown", 0, group))
+    return tuple(splits)
 
 
 def tensor_of(described: dict[str, Any], role: Role, index: int, links: Links) -> Tensor:
@@ -122,6 +148,8 @@ def tensor_of(described: dict[str, Any], role: Role, index: int, links: Links) -
         has_counts="nan" in described,
         needs_gradient=described.get("requires_grad") is True,
         is_received=_is_received(described, stats, dtype),
-        is_partial=_is_partial(described),
+        is_partial="Partial" in str(described.get("placements", "")),
         is_unwritten=bool(described.get("is_unwritten")),
+        strides=tuple(map(int, described.get("strides", ())))[:MAX_AXES],
+        writer=str(described.get("writer", "")),
     )

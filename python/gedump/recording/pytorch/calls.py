@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from gedump.recording.pytorch.compiling import hides_its_children
-from gedump.recording.pytorch.described import Described
+from gedump.recording.pytorch.described import Described, describe_other
 from gedump.recording.pytorch.gradients import Gradients
 from gedump.recording.pytorch.journal import Journal
 from gedump.recording.pytorch.models import Prefixes
@@ -89,7 +89,19 @@ class Calls:
                 self._follow_parameters(module)
         if module._parameters:
             entry["parameters"] = self._weights(module, name)
+        if settings := self._settings_of(module):
+            entry["settings"] = settings
         self._journal.add(name, entry, parent)
+
+    def _settings_of(self, module: torch.nn.Module) -> dict[str, Any]:
+        """Its numbers, such as an epsilon, and the names of its buffers."""
+        numbers = {
+            ascii(key).strip("'"): describe_other(value)
+            for key, value in vars(module).items()
+            if type(value) is float and not key.startswith("_")
+        }
+        buffers = {key: item for key, item in module._buffers.items() if item is not None}
+        return numbers | {key: self._observer.unrecorded(item) for key, item in buffers.items()}
 
     def _follow_parameters(self, module: torch.nn.Module) -> None:
         """A module may use the parameters of a child that it never calls."""

@@ -15,6 +15,9 @@ from gedump.records.tensor import Stats
 
 _NAN, _INF, _NEG_INF = Raw(b"NaN"), Raw(b"Infinity"), Raw(b"-Infinity")
 _EXACT_SUMS = 2.0**53
+_MAX_WORD = 32
+_ONLY_PLACES = (torch.device, torch.layout, torch.memory_format)
+"""They say where values lie, and change none."""
 _FIGURES = {"max": "Max", "min": "Min", "mean": "Mean", "norm": "Norm"}
 _FINITE_FIGURES = {"finite_max": "Max_except_inf_nan", "finite_min": "Min_except_inf_nan"}
 
@@ -41,7 +44,10 @@ class Described(msgspec.Struct, gc=False, rename=_FIGURES | _FINITE_FIGURES):
     finite_min: Any = UNSET
     parameter: Any = UNSET
     data_name: Any = UNSET
+    strides: Any = UNSET
+    writer: Any = UNSET
     placements: Any = UNSET
+    groups: Any = UNSET
     shard: Any = UNSET
     """For a weight that was gathered from several ranks, this rank's own part."""
     is_pending: Any = UNSET
@@ -65,6 +71,24 @@ def names_of(dtype: torch.dtype) -> tuple[str, str]:
 
 def describe(tensor: torch.Tensor) -> Described:
     return Described("torch.Tensor", names_of(tensor.dtype)[0], tuple(tensor.shape), tensor.requires_grad)
+
+
+def describe_other(value: object) -> dict[str, Any] | None:
+    """An argument that is no tensor and holds none that we can reach."""
+    if isinstance(value, float):
+        return {"type": "float", "value": number(float(value))}
+    if isinstance(value, int):
+        return {"type": type(value).__name__, "value": value if isinstance(value, bool) else int(value)}
+    if isinstance(value, torch.dtype):
+        return {"type": "torch.dtype", "value": str(value)}
+    # A word is a mode, such as "tanh". Longer text may be a user's prompt.
+    if type(value) is str and len(value) <= _MAX_WORD and value.isascii() and value.isidentifier():
+        return {"type": "str", "value": value}
+    return None if value is None or isinstance(value, _ONLY_PLACES) else describe_unrecorded(value)
+
+
+def describe_unrecorded(value: object, writer: str | None = None) -> dict[str, Any]:
+    return {"type": type(value).__name__, "value": None, "is_unrecorded": True, "writer": writer}
 
 
 def number(value: float) -> float | Raw:

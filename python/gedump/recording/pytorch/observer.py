@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,11 +15,13 @@ from gedump.recording.pytorch.described import (
     add_counts,
     add_figures,
     describe,
+    describe_other,
+    describe_unrecorded,
     names_of,
-    number,
 )
 from gedump.recording.pytorch.device import DeviceReader, can_read
 from gedump.recording.pytorch.host import stats_on_host
+from gedump.recording.pytorch.placements import groups_of, placements_of
 from gedump.recording.pytorch.saving import Saver
 from gedump.recording.pytorch.weights import Weight, Weights
 from gedump.records.dtypes import dtype_named
@@ -26,6 +29,7 @@ from gedump.records.tensor import Stats, Tensor
 
 _MAX_DEPTH = 4
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_INDEXES = (torch.int32, torch.int64)
 _DISPATCHED_IN_PYTHON = torch._C.DispatchKey.Python
 Owner = tuple[torch.nn.Module, str]
 """A module, and its name for a weight."""
@@ -58,36 +62,45 @@ def has_values(tensor: torch.Tensor) -> bool:
     return bool(tensor.data_ptr() and tensor.untyped_storage().nbytes()) or not tensor.numel()
 
 
-def _placement(placement: Any) -> dict[str, Any]:
-    if placement.is_partial():
-        return {"Partial": {"reduce_op": str(placement.reduce_op)}}
-    return {"Shard": {"dim": placement.dim}} if hasattr(placement, "dim") else {"Replicate": {}}
-
-
 class Observer:
     def __init__(self, saver: Saver | None, on_bad: Callable[[Place, Tensor], None]) -> None:
         self.weights, self.device = Weights(), DeviceReader()
         self.bad_tensors = 0
         self._saver, self._on_bad = saver, on_bad
+        self._writers: weakref.WeakKeyDictionary[torch.UntypedStorage, str] = weakref.WeakKeyDictionary()
 
-    def values(self, value: Any, entry: str, label: str, depth: int = 0) -> Any:
-        """`value` with each tensor described."""
-        if value is None:
-            return None
+    def values(self, value: Any, entry: str, label: str, depth: int = 0, *, in_cache: bool = False) -> Any:
+        """`value` with each tensor described. A cache is large and partly stale, so only its indexes are."""
         if isinstance(value, torch.Tensor):
+            if in_cache and value.dtype not in _INDEXES:
+                return self.unrecorded(value)
             return self.tensor(value, entry, label)
         if isinstance(value, (list, tuple)) and depth < _MAX_DEPTH:
-            return [self.values(item, entry, f"{label}.{at}", depth + 1) for at, item in enumerate(value)]
+            return [
+                self.values(item, entry, f"{label}.{at}", depth + 1, in_cache=in_cache)
+                for at, item in enumerate(value)
+            ]
         if isinstance(value, dict) and depth < _MAX_DEPTH:
             return {
-                ascii(key).strip("'"): self.values(item, entry, f"{label}.{key}", depth + 1)
+                ascii(key).strip("'"): self.values(
+                    item, entry, f"{label}.{key}", depth + 1, in_cache=in_cache or is_cache(key)
+                )
                 for key, item in value.items()
-                if not is_cache(key)
             }
-        if isinstance(value, float):
-            return {"type": "float", "value": number(float(value))}
-        if isinstance(value, int):
-            return {"type": type(value).__name__, "value": value if isinstance(value, bool) else int(value)}
+        return describe_other(value)
+
+    def unrecorded(self, tensor: torch.Tensor) -> dict[str, Any]:
+        return describe_unrecorded(tensor, self._writer_of(tensor))
+
+    def note_writer(self, written: Any, name: str) -> None:
+        """All views of a buffer get the writer, since a kernel may write past its own."""
+        for tensor in tensors_in(written):
+            if type(tensor) in _PLAIN and torch._C._has_storage(tensor):
+                self._writers[tensor.untyped_storage()] = name
+
+    def _writer_of(self, tensor: torch.Tensor) -> str | None:
+        if self._writers and type(tensor) in _PLAIN and torch._C._has_storage(tensor):
+            return self._writers.get(tensor.untyped_storage())
         return None
 
     def tensor(
@@ -102,7 +115,8 @@ class Observer:
     def _of_subclass(self, tensor: Any, entry: str, label: str, owner: Owner | None) -> Described | None:
         if is_distributed(tensor):
             if described := self.tensor(tensor._local_tensor, entry, label, owner):
-                described.placements = list(map(_placement, tensor.placements))
+                described.placements = placements_of(tensor)
+                described.groups = groups_of(tensor.device_mesh)
                 described.requires_grad = tensor.requires_grad
             return described
         if hasattr(tensor, "trigger_wait"):
@@ -138,7 +152,9 @@ class Observer:
         is_known_type = dtype_named(names_of(tensor.dtype)[1]).bits >= 8
         if not is_known_type or not (tensor.is_cpu or can_read(tensor)):
             return described
-        described.address = tensor.data_ptr()
+        described.address, described.writer = tensor.data_ptr(), self._writer_of(tensor) or UNSET
+        if not tensor.is_contiguous():
+            described.strides = tensor.stride()
         if tensor.is_cpu:
             stats = stats_on_host(tensor)
             add_counts(described, stats)

@@ -20,8 +20,9 @@ class Divergence(ComparedTensor, kw_only=True):
     inputs_agreed: bool | None
     """Null unless every input was compared, or one diverges."""
     evidence: list[str]
-    cause: Literal["jump", "drift", "limit", "random"] = "limit"
-    """With "drift", errors only add up, and the operator is the first past the limits and no culprit."""
+    cause: Literal["jump", "drift", "limit", "random", "tie"] = "limit"
+    """With "drift", errors only add up, and the operator is the first past the limits and no culprit. With
+    "tie", the runs chose differently between scores that agree, and there is no culprit either."""
     pattern: str | None = None
     """The kind of error, where that is plain."""
     spots: Spots | None = None
@@ -29,6 +30,10 @@ class Divergence(ComparedTensor, kw_only=True):
     """The module's parameter, if that is what differs first."""
     site: str | None = None
     """The user's line of code."""
+    arguments: list[str] = []
+    """The names of the operator's arguments, or of the module's settings, that differ."""
+    writer: str | None = None
+    """The last operator that changed the input that differs, or an input that was not recorded."""
 
     def __repr__(self) -> str:
         return f"<Divergence in {self.op_name}, {self.role} {self.index}>"
@@ -58,7 +63,11 @@ class Comparison(msgspec.Struct, kw_only=True):
     @property
     def measured(self) -> list[ComparedTensor]:
         """Without the scalars too small for float16, which agree however large their distance."""
-        return [tensor for tensor in self.tensors if tensor.diverges or tensor.severity <= self.max_distance]
+        return [
+            tensor
+            for tensor in self.tensors
+            if tensor.diverges or not (tensor.is_negligible and tensor.severity > self.max_distance)
+        ]
 
     def __repr__(self) -> str:
         first = self.first_divergence
@@ -77,18 +86,22 @@ def comparison_of(found: Comparer) -> Comparison:
         notes=list(map(say, found.notes)),
         min_cosine=found.limits.min_cosine,
         max_distance=found.limits.max_distance,
-        top1_agreement=min(found.judge.top1_shares, default=None),
+        top1_agreement=min(
+            (share for judge in found.judges.values() for share in judge.top1_shares), default=None
+        ),
     )
     if first := found.difference:
         comparison.worst_after = first.worst_after
         comparison.first_divergence = Divergence(
-            **msgspec.structs.asdict(first.tensor),
-            inputs_agreed=first.inputs_agreed,
+            **msgspec.structs.asdict(first.tensor) | {"device": first.device},
+            inputs_agreed=first.inputs.agree,
             evidence=list(map(say, first.facts)),
             cause=first.cause,
             pattern=say(first.pattern) if first.pattern else None,
             spots=spots_of(first.places),
-            parameter=first.parameter,
+            parameter=first.inputs.parameter,
+            arguments=first.inputs.arguments,
+            writer=first.inputs.writer,
             site=first.site,
         )
     return comparison

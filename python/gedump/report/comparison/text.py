@@ -61,20 +61,30 @@ def _operator(tensor: ComparedTensor) -> str:
     return tensor.op_name + (f" ({tensor.op_type})" if tensor.op_type else "")
 
 
-def _divergence_rows(comparison: Comparison, first: Divergence) -> Rows:
-    answer = _operator(first)
+def _culprit(first: Divergence) -> str:
+    operator = _operator(first)
     if first.golden.op_name != first.op_name:
-        answer += f", against {first.golden.op_name}"
+        operator += f", against {first.golden.op_name}"
     if first.cause == "drift":
-        answer = "no single operator: small errors add up"
-    elif first.parameter:
-        answer = f"the parameter {first.parameter} of {answer}"
-    elif first.inputs_agreed is False:
-        answer = f"unknown: the values differed before {answer} ran"
+        return "no single operator: small errors add up"
+    if first.cause == "tie":
+        return "none: the runs chose differently in a near tie, and cannot be compared after it"
+    if first.parameter:
+        return f"the parameter {first.parameter} of {operator}"
+    if first.inputs_agreed is False and first.writer:
+        return f"probably {first.writer}: it was the last to write to an input of {operator}"
+    if first.inputs_agreed is False:
+        return f"unknown: the values differed before {operator} ran"
+    if first.arguments:
+        return f"{operator}, which has another {', '.join(abridged(first.arguments, _EXAMPLES))}"
+    return f"{operator}, or {first.writer}, which wrote to its input" if first.writer else operator
+
+
+def _divergence_rows(comparison: Comparison, first: Divergence) -> Rows:
     diverging = sum(tensor.diverges for tensor in comparison.tensors)
     file = first.mine.file
     return [
-        ("Culprit", [answer]),
+        ("Culprit", [_culprit(first)]),
         ("Why", first.evidence),
         ("Code", [first.site] if first.site else []),
         ("Error", [first.pattern] if first.pattern else []),

@@ -1,0 +1,96 @@
+"""What is known of the inputs and the other arguments of the operator that diverges first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gedump.comparison.judge import ComparedStep
+from gedump.comparison.operator_pairs import Fetched
+from gedump.comparison.tensors import ComparedTensor
+from gedump.records.base import A_TENSOR, KEYWORDS
+from gedump.records.facts import Fact, at_most
+
+_LISTED = 4
+
+
+@dataclass
+class Inputs:
+    agree: bool | None = None
+    """`None` unless every input was compared, or one diverges."""
+    facts: list[Fact] = field(default_factory=list)
+    parameter: str | None = None
+    arguments: list[str] = field(default_factory=list)
+    """The names of those that differ."""
+    writer: str | None = None
+    """It changed the input that differs, or one that was not recorded."""
+
+
+def inputs_of(first: ComparedTensor, step: ComparedStep) -> Inputs:
+    pair = step.pairing.pair_at(first)
+    if first.role == "input":
+        return _differing_input(first, pair.mine.parameter or pair.golden.parameter, pair.mine.writer, step)
+    inputs = Inputs()
+    for name, mine, golden in _differing_arguments(pair.own, pair.other):
+        inputs.arguments.append(name)
+        inputs.facts.append(Fact("compare.argument", name=name, mine=_value(mine), golden=_value(golden)))
+    unrecorded = dict(pair.other.record.unrecorded) | dict(pair.own.record.unrecorded)
+    inputs.writer = next(filter(None, dict(pair.own.record.unrecorded).values()), None)
+    inputs.facts = at_most(_LISTED, inputs.facts)
+    inputs.facts += at_most(_LISTED, [_unrecorded(name, writer) for name, writer in unrecorded.items()])
+    own = [item for item in step.readings if item.tensor.place[:2] == (first.position, "input")]
+    is_skipped = any((item.position, item.role) == (first.position, "input") for item in step.skipped)
+    is_regrouped = any(item.is_in_doubt for item in own)
+    if not own:
+        inputs.facts.append(Fact("compare.inputs_not_compared"))
+    elif is_regrouped:
+        inputs.facts.append(Fact("compare.other_inputs"))
+    elif unrecorded or is_skipped or inputs.arguments:
+        inputs.facts.append(Fact("compare.some_inputs_agree"))
+    else:
+        inputs.agree = True
+        inputs.facts.append(Fact("compare.inputs_agree"))
+    strided = (item for item in pair.own.tensors if item.role == "input" and item.strides)
+    inputs.facts += [
+        Fact("compare.strided", index=item.index, shape=list(item.shape), strides=list(item.strides))
+        for item in strided
+    ][:_LISTED]
+    return inputs
+
+
+def _differing_input(first: ComparedTensor, parameter: str, writer: str, step: ComparedStep) -> Inputs:
+    inputs = Inputs(agree=False, parameter=parameter or None, writer=writer or None)
+    if not parameter:
+        inputs.facts.append(Fact("compare.input_differs", index=first.index))
+    elif step.earlier:
+        inputs.facts.append(Fact("compare.may_be_the_update"))
+    if writer:
+        inputs.facts.append(Fact("compare.last_writer", writer=writer))
+    return inputs
+
+
+def _differing_arguments(own: Fetched, other: Fetched) -> Iterator[tuple[str, str | None, str | None]]:
+    """One that only a single run gives counts if both call the same code, and their records are whole."""
+    mine, golden = dict(own.record.arguments), dict(other.record.arguments)
+    unrecorded = dict(own.record.unrecorded + other.record.unrecorded)
+    is_same_code = own.record.op_type == other.record.op_type and KEYWORDS not in unrecorded
+    # A tensor that only has another name or place has been paired.
+    has_as_many = len(own.with_role("input")) == len(other.with_role("input"))
+    for name in mine | golden:
+        values = mine.get(name), golden.get(name)
+        if values[0] != values[1] and (
+            None not in values or (is_same_code and not (has_as_many and A_TENSOR in values))
+        ):
+            yield name, *values
+
+
+def _value(value: str | None) -> Fact | str:
+    if value is None:
+        return Fact("compare.not_given")
+    return Fact("compare.a_tensor") if value == A_TENSOR else value
+
+
+def _unrecorded(name: str, writer: str) -> Fact:
+    if name == KEYWORDS:
+        return Fact("compare.keywords_not_recorded")
+    return Fact("compare.not_recorded", name=name, writer=writer)

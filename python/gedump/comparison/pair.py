@@ -1,0 +1,64 @@
+"""Two tensors that stand against each other, and why some cannot be compared."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from gedump.comparison.operator_pairs import Fetched
+from gedump.comparison.tensors import Skipped, UnmatchedKind
+from gedump.records.dtypes import dtype_named
+from gedump.records.facts import Fact
+from gedump.records.tensor import Tensor
+
+
+class Pair(NamedTuple):
+    own: Fetched
+    mine: Tensor
+    other: Fetched
+    golden: Tensor
+    is_joined: bool = False
+    """Whether the parts of several ranks were put together for it."""
+
+    @property
+    def has_values(self) -> bool:
+        return "statistics" not in (self.mine.state, self.golden.state)
+
+    @property
+    def is_split_alike(self) -> bool:
+        return self.mine.splits == self.golden.splits
+
+    @property
+    def is_of_one_size(self) -> bool:
+        return math.prod(self.mine.model_shape) == math.prod(self.golden.model_shape)
+
+    @property
+    def is_of_one_kind(self) -> bool:
+        dtypes = dtype_named(self.mine.dtype), dtype_named(self.golden.dtype)
+        return len({(dtype.is_float, dtype.is_complex) for dtype in dtypes}) == 1
+
+    def skipped(self, kind: UnmatchedKind, reason: Fact) -> Skipped:
+        found = self.own.unmatched(kind, self.mine)
+        found.mine, found.golden = self.own.operand(self.mine), self.other.operand(self.golden)
+        return Skipped(found, reason)
+
+
+def why_not_comparable(pair: Pair) -> Skipped | None:
+    """As far as the headers show."""
+    mine, golden = pair.mine, pair.golden
+    for side, tensor in ("mine", mine), ("golden", golden):
+        if tensor.state != "statistics" and (absence := tensor.absence()):
+            return pair.skipped("no_data", Fact("compare.no_data", side=side, reason=absence))
+        if not dtype_named(tensor.dtype).bits:
+            return pair.skipped("dtype", Fact("compare.unknown_encoding", dtype=tensor.dtype))
+    if not pair.is_split_alike and not pair.is_joined:
+        return pair.skipped("no_data", Fact("compare.only_a_part"))
+    if not pair.has_values and not pair.is_of_one_size:
+        if mine.format == golden.format:
+            return pair.skipped(
+                "shape", Fact("compare.shapes", mine=list(mine.shape), golden=list(golden.shape))
+            )
+        return pair.skipped("no_data", Fact("compare.may_cover_padding"))
+    if not pair.is_of_one_kind:
+        return pair.skipped("dtype", Fact("compare.dtypes", mine=mine.dtype, golden=golden.dtype))
+    return None
