@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use fearless_simd::{Simd, dispatch};
-use serde::Serialize;
 
 use super::dtype::{BLOCK, Scratch};
 use super::mask::{HALF_FLOOR, MILDEST_MASK, Masks, NEAR, SINGLE_FLOOR};
@@ -17,9 +16,8 @@ const LARGE: usize = 1 << 20;
 const SINGLE_SQUARES: Range<f64> = 1e-16..1e30;
 
 /// The figures cover the pairs that are finite on both sides and not masked.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Distance {
-    #[serde(flatten)]
     pub sums: Sums,
     pub extras: Option<Extras>,
     pub kl_divergence: Option<f64>,
@@ -29,13 +27,12 @@ pub struct Distance {
     pub nan_on_both: usize,
     pub worst_block: WorstBlock,
     /// Whether a chunk had to be summed in float64.
-    #[serde(skip)]
     needs_doubles: bool,
 }
 
 /// The squared errors, golden's squares and the size of the block that is most likely a wrong row.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct WorstBlock(f64, f64, usize);
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorstBlock(pub f64, pub f64, pub usize);
 
 impl WorstBlock {
     /// Large both by itself and beside the block's values. Either alone would find the noise of an odd row.

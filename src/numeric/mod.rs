@@ -8,6 +8,7 @@ mod floats;
 pub mod formats;
 pub mod index_maps;
 pub mod mask;
+pub mod metrics;
 pub mod pairs;
 pub mod scanned;
 pub mod simd;

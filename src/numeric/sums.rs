@@ -1,7 +1,6 @@
 //! The SIMD loops behind the distances, over one block of finite pairs.
 
 use fearless_simd::prelude::*;
-use serde::Serialize;
 
 use super::floats::{Float, Row, ln_of_ratio};
 use super::singles::MAX_LANES;
@@ -30,7 +29,7 @@ fn each_row<S: Simd, F: Float>(
 }
 
 /// What the verdict needs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sums {
     pub count: usize,
     pub products: f64,
@@ -90,7 +89,7 @@ impl Sums {
 }
 
 /// What the vendor's other metrics need.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Extras {
     pub totals: [f64; 2],
     pub errors: f64,

@@ -6,36 +6,47 @@ use serde::Serialize;
 use super::batch;
 use super::tensors::Payload;
 use crate::error::Result;
-use crate::numeric::distance::{Distance, measure};
+use crate::numeric::distance::measure;
 use crate::numeric::formats::is_tiled;
+use crate::numeric::metrics::{Metrics, Traits};
 use crate::numeric::pairs::{Pairs, alignments};
 use crate::parallel::Stop;
 
 #[derive(Serialize)]
-struct Measured {
-    distance: Option<Distance>,
+#[serde(untagged)]
+enum Measured {
+    Figures {
+        metrics: Box<Metrics>,
+        traits: Traits,
+        nan_on_both: usize,
+        padding_unknown: bool,
+    },
     /// Why the shapes cannot be lined up.
-    mismatch: Option<String>,
-    padding_unknown: bool,
+    Mismatch(String),
 }
 
 fn measure_pair([mine, golden]: &[Payload; 2], all_metrics: bool, stop: &Stop) -> Result<Measured> {
     mine.with_source(stop, |x| {
         golden.with_source(stop, |y| {
-            let mut result = Measured { distance: None, mismatch: None, padding_unknown: false };
-            let ways = alignments(&mine.layout, &golden.layout).unwrap_or_else(|error| {
-                result.mismatch = Some(error.to_string());
-                Vec::new()
-            });
+            let ways = match alignments(&mine.layout, &golden.layout) {
+                Ok(ways) => ways,
+                Err(error) => return Ok(Measured::Mismatch(error.to_string())),
+            };
+            let along = |plans| measure(&Pairs::new([x, y], plans), all_metrics);
+            let (mut distance, mut closest) = (along(&ways[0])?, &ways[0]);
             // A wrong reading of the layout cannot agree by chance, so the closest one counts.
-            for plans in &ways {
-                let distance = measure(&Pairs::new([x, y], plans), all_metrics)?;
-                if result.distance.is_none_or(|best| distance.is_closer_than(&best)) {
-                    result.distance = Some(distance);
-                    result.padding_unknown = is_tiled(&plans[0].format);
+            for plans in &ways[1..] {
+                let other = along(plans)?;
+                if other.is_closer_than(&distance) {
+                    (distance, closest) = (other, plans);
                 }
             }
-            Ok(result)
+            Ok(Measured::Figures {
+                metrics: Box::new(Metrics::of(&distance, x.count)),
+                traits: Traits::of(&distance),
+                nan_on_both: distance.nan_on_both,
+                padding_unknown: is_tiled(&closest[0].format),
+            })
         })
     })
 }

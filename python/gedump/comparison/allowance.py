@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gedump.comparison.metrics import Reading
+from gedump.comparison.readings import Reading
 from gedump.records.facts import Fact
 from gedump.values.tolerance import FLOAT32_NOISE, LIMITS
 
@@ -18,6 +18,7 @@ GAIN = 5
 """Healthy operators made the error of their sources up to 3 times larger, and faults mostly 10 times or more."""
 _GAIN_OF_A_FACTOR = 3
 """As in a cube."""
+_STANDARD_ERRORS = 3
 _NOISE = 64 * FLOAT32_NOISE
 """Two machines add up long sums in different orders."""
 
@@ -43,6 +44,12 @@ def largest(errors: Iterable[Error]) -> Error:
     return Error(*map(max, zip(Error(), *errors, strict=True)))
 
 
+def _sure_lean(reading: Reading) -> float:
+    """The part of its common factor that noise does not explain. Noise also makes values a little larger."""
+    traits = reading.traits
+    return max(0, abs(traits.lean) - _STANDARD_ERRORS * traits.standard_error - reading.distance**2)
+
+
 def error_of(reading: Reading, so_far: Error) -> Error:
     """For a tensor that agrees. `so_far` is the largest error of the run."""
     if reading.is_exact or reading.tensor.is_negligible:
@@ -50,7 +57,7 @@ def error_of(reading: Reading, so_far: Error) -> Error:
     distance = reading.distance
     absolute = (distance + FLOAT32_NOISE) * reading.scale
     total = absolute * math.sqrt(reading.tensor.count)
-    own = Error(distance, reading.sure_lean, reading.local, reading.rounding, absolute, total)
+    own = Error(distance, _sure_lean(reading), reading.local, reading.rounding, absolute, total)
     if reading.tensor.from_statistics and distance:
         return largest([own, so_far, Error(lean=so_far.distance)])  # They show only a part of the error.
     # An error that all rows share shows as a factor only after a reader has mixed it.
@@ -68,12 +75,14 @@ def objection(reading: Reading, given: Error, *, rounds_once: bool = False) -> F
         return Fact("compare.integers")
     cancelled = given.absolute / reading.scale
     unit = max(reading.precision.unit(reading.scale, 0) / reading.scale, given.rounding)
-    roundings = LIMITS.for_few_values(reading.errors, 0).spread if rounds_once else LIMITS.largest
+    roundings = (
+        LIMITS.for_few_values(round(reading.traits.errors), 0).spread if rounds_once else LIMITS.largest
+    )
     allowed = GAIN * max(given.distance, cancelled) + roundings * unit + _NOISE
     if distance > allowed:
         return Fact("compare.too_far", distance=distance, allowed=allowed)
-    if reading.sure_lean > _GAIN_OF_A_FACTOR * max(given.lean, cancelled) + unit + _NOISE:
-        return Fact("compare.leans", factor=1 + reading.lean)
+    if _sure_lean(reading) > _GAIN_OF_A_FACTOR * max(given.lean, cancelled) + unit + _NOISE:
+        return Fact("compare.leans", factor=1 + reading.traits.lean)
     if reading.local > allowed + GAIN * max(given.local, distance):
         return Fact("compare.part_is_wrong", local=reading.local, distance=distance)
     return None

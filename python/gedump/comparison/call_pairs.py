@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from gedump.comparison.pair import Pair
 from gedump.job.shards import Shards
 from gedump.records.splits import Group, Split
 from gedump.records.tensor import Layout, Tensor
+from gedump.values.operators import Kind, kind_of
 
 
 class Ranks(NamedTuple):
@@ -40,6 +42,8 @@ def group_of(tensors: Iterable[Tensor]) -> Group | None:
 
 def pairs_of_calls(own: Fetched, other: Fetched, ranks: tuple[Ranks, Ranks]) -> list[Pair]:
     """By the first of `_MATCHES` that holds. The inputs come first."""
+    if ranks[0].group != ranks[1].group and kind_of(own.record.op_type) is Kind.COMMUNICATING:
+        return []  # Each rank gives another share.
     mine, golden = ([item for item in call.tensors if not item.is_unwritten] for call in (own, other))
     pairs = []
     for matches in _MATCHES:
@@ -86,8 +90,13 @@ def _made_whole(pair: Pair, ranks: tuple[Ranks, Ranks]) -> Pair:
 
 def _with_one_shape(pair: Pair) -> Pair:
     """A server gives its layers the tokens of all requests in one axis."""
-    shapes = pair.mine.shape, pair.golden.shape
-    is_flattened = min(map(len, shapes)) == 2 < max(map(len, shapes)) and shapes[0][-1] == shapes[1][-1]
-    if is_flattened and pair.is_of_one_size and pair.golden.state == "intact" and not pair.is_joined:
+    short, long = sorted((pair.mine.shape, pair.golden.shape), key=len)
+    merged = len(long) - len(short) + 1
+    if (
+        merged > 1
+        and short == (math.prod(long[:merged]), *long[merged:])
+        and not pair.golden.is_fortran
+        and not pair.is_joined
+    ):
         return pair._replace(golden=replace(pair.golden, layout=Layout("ND", pair.mine.shape)))
     return pair

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,10 +10,11 @@ from typing import NamedTuple
 
 from gedump.comparison.coverage import Coverage
 from gedump.comparison.difference import Difference, difference_of, first_change
-from gedump.comparison.judge import ComparedStep, Judge, Limits, Suspect
-from gedump.comparison.metrics import Measured, Reading, compared, compared_by_statistics, measure
+from gedump.comparison.judge import ComparedStep, Judge, Limits, Note, Suspect
+from gedump.comparison.metrics import Measured, by_statistics, by_values, measure
 from gedump.comparison.operator_pairs import Placed
 from gedump.comparison.pair import Pair, why_not_comparable
+from gedump.comparison.readings import Reading
 from gedump.comparison.step_pairs import Device, Side, contents, match_steps, surplus_runs
 from gedump.comparison.tensor_pairs import Pairing
 from gedump.comparison.tensors import ComparedTensor, Place, Skipped
@@ -65,7 +67,8 @@ class Comparer:
         self.problems = _problems_of(mine) + _problems_of(golden)
         self._remarks: dict[Fact, list[ComparedTensor]] = defaultdict(list)
         self._coverage: dict[Device, Coverage] = defaultdict(Coverage)
-        self._first_changes: list[tuple[int, Place, list[Fact]]] = []
+        self._changes: list[Note] = []
+        self._notes: dict[str, Fact] = {}
 
     def run(self, step_offset: int, progress: Progress | None) -> None:
         if not (self.mine.store.steps and self.golden.store.steps):
@@ -73,6 +76,7 @@ class Comparer:
         self.problems += surplus_runs(self.mine, self.golden)
         found = min(self._suspects(step_offset, progress), key=_Found.how_far, default=None)
         self.skipped.sort(key=lambda one: (one.item.mine is None, one.item.step or 0, one.item.position))
+        self._choose_notes(found.how_far()[1:] if found else (math.inf, (0, "", 0)))
         if found:
             self.difference = difference_of(*found)
         else:
@@ -80,12 +84,18 @@ class Comparer:
                 Fact("files.message", file=self.mine.root, message=gap) for gap in self._gaps()[:3]
             ]
 
+    def _choose_notes(self, end: tuple[float, Place]) -> None:
+        """The first of each kind, unless it follows from the first difference."""
+        notes = [note for judge in self.judges.values() for note in judge.notes]
+        if all(tensor.mine.dtype == tensor.golden.dtype for tensor in self.tensors):
+            notes += self._changes
+        for note in sorted(notes, key=lambda note: note[:2]):
+            if note[:2] < end:
+                self._notes.setdefault(note.fact.name, note.fact)
+
     @property
     def notes(self) -> list[Fact]:
-        # Each step may give the same note with other figures.
-        judged = {note.name: note for judge in self.judges.values() for note in reversed(judge.notes)}
         notes = at_most(6, list(dict.fromkeys(self.mine.store.notes + self.golden.store.notes)))
-        notes += [*judged.values(), *min(self._first_changes, key=lambda item: item[:2], default=([],))[-1]]
         for remark, tensors in self._remarks.items():
             if remark in (_PADDING, _INEXACT):
                 tensors = [tensor for tensor in tensors if tensor.diverges == (remark is _PADDING)]
@@ -93,7 +103,7 @@ class Comparer:
                 notes.append(
                     Fact("compare.remark", remark=remark, count=len(tensors), operator=tensors[0].op_name)
                 )
-        return notes
+        return [*notes, *self._notes.values()]
 
     def _suspects(self, step_offset: int, progress: Progress | None) -> Iterator[_Found]:
         sides = self.mine, self.golden
@@ -122,7 +132,7 @@ class Comparer:
             step, judge = ComparedStep(pairing, readings, skipped, match.earlier), self.judges[match.device]
             if suspect := judge.suspect_in(step):
                 yield _Found(suspect, step, list(filter(None, judge.missed)))
-            self._first_changes += first_change(step)
+            self._changes += filter(None, [first_change(step)])
 
     def _comparable(self, pairing: Pairing, execution: Placed) -> Iterator[Pair]:
         is_over_a_part = False
@@ -146,24 +156,24 @@ class Comparer:
         return list(filter(None, readings))
 
     def _of_statistics(self, pair: Pair) -> Reading | None:
-        if reading := compared_by_statistics(pair):
+        if reading := by_statistics(pair):
             self._remarks[_STATISTICS].append(reading.tensor)
         else:
             self.skipped.append(pair.skipped("no_data", Fact("compare.no_statistics")))
         return reading
 
-    def _of_values(self, pair: Pair, result: Measured | ReadError) -> Reading | None:
+    def _of_values(self, pair: Pair, result: Measured | str | ReadError) -> Reading | None:
         if isinstance(result, ReadError):
             file, path = pair.mine.path, pair.golden.path
             self.problems.append(
                 Fact("compare.unreadable_pair", file=file, path=path, message=result.message)
             )
             return None
-        if not result.distance:
-            self.skipped.append(pair.skipped("shape", Fact("files.message", message=result.mismatch or "")))
+        if isinstance(result, str):
+            self.skipped.append(pair.skipped("shape", Fact("files.message", message=result)))
             return None
-        reading = compared(pair, result.distance)
-        if result.distance.nan_on_both:
+        reading = by_values(pair, result)
+        if result.nan_on_both:
             self._remarks[_NAN_ON_BOTH].append(reading.tensor)
         if result.padding_unknown:
             self._remarks[_PADDING].append(reading.tensor)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gedump.comparison.inputs import Inputs, inputs_of
-from gedump.comparison.judge import Cause, ComparedStep, Suspect
+from gedump.comparison.judge import Cause, ComparedStep, Note, Suspect
 from gedump.comparison.patterns import describe_error, ranks_that_differ
-from gedump.comparison.tensors import ComparedTensor, Place
+from gedump.comparison.tensors import ComparedTensor
 from gedump.records.facts import Fact
 from gedump.records.spots import Places
 from gedump.values.operators import Kind, kind_of
@@ -84,17 +84,10 @@ def _about_the_past(first: ComparedTensor, step: ComparedStep) -> Iterator[Fact]
         yield Fact("compare.may_be_a_tie")
 
 
-def first_change(step: ComparedStep) -> Iterator[tuple[int, Place, list[Fact]]]:
-    """The step's first tensor that is not bit-identical, with a note unless another dtype or a finding says so."""
-    if not (reading := next((item for item in step.readings if not item.is_identical), None)):
-        return
-    tensor = reading.tensor
-    if tensor.diverges or tensor.mine.dtype != tensor.golden.dtype:
-        yield step.earlier, tensor.place, []
-        return
-    where = tensor.named()
-    has_the_same_inputs = tensor.role == "output" and inputs_of(tensor, step).agree
-    note = Fact("compare.not_identical", tensor=where)
-    if has_the_same_inputs:
-        note = Fact("compare.not_identical_from_equal_inputs", tensor=where)
-    yield step.earlier, tensor.place, [note]
+def first_change(step: ComparedStep) -> Note | None:
+    """The step's first tensor that is not bit-identical."""
+    if not (tensor := next((item.tensor for item in step.readings if not item.is_identical), None)):
+        return None
+    is_made_there = inputs_of(tensor, step).agree
+    cause = Fact("compare.from_identical_inputs") if is_made_there else None
+    return Note(step.earlier, tensor.place, Fact("compare.not_identical", tensor=tensor.named(), cause=cause))

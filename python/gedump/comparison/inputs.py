@@ -74,14 +74,13 @@ def _differing_arguments(own: Fetched, other: Fetched) -> Iterator[tuple[str, st
     mine, golden = dict(own.record.arguments), dict(other.record.arguments)
     unrecorded = dict(own.record.unrecorded + other.record.unrecorded)
     is_same_code = own.record.op_type == other.record.op_type and KEYWORDS not in unrecorded
-    # A tensor that only has another name or place has been paired.
-    has_as_many = len(own.with_role("input")) == len(other.with_role("input"))
+    # A tensor that only has another name has been paired.
+    has_as_many = own.execution.counts["input"] == other.execution.counts["input"]
     for name in mine | golden:
         values = mine.get(name), golden.get(name)
-        if values[0] != values[1] and (
-            None not in values or (is_same_code and not (has_as_many and A_TENSOR in values))
-        ):
-            yield name, *values
+        is_moved = name[:1].isdigit() or (has_as_many and A_TENSOR in values)
+        if values[0] != values[1] and (None not in values or (is_same_code and not is_moved)):
+            yield f"argument {name}" if name[:1].isdigit() else name, *values
 
 
 def _value(value: str | None) -> Fact | str:

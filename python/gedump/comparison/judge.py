@@ -9,12 +9,12 @@ from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from gedump.comparison.allowance import GAIN, Error, largest, objection
-from gedump.comparison.metrics import Reading
 from gedump.comparison.overflows import mark_overflows
 from gedump.comparison.pair import Pair
 from gedump.comparison.patterns import top1
+from gedump.comparison.readings import Reading
 from gedump.comparison.tensor_pairs import Pairing
-from gedump.comparison.tensors import ComparedTensor, Unmatched
+from gedump.comparison.tensors import ComparedTensor, Place, Unmatched
 from gedump.comparison.ties import tie_in
 from gedump.comparison.tracing import Differing, Tracer
 from gedump.records.facts import Fact
@@ -55,6 +55,12 @@ class ComparedStep(NamedTuple):
     """How many steps both runs had made before it."""
 
 
+class Note(NamedTuple):
+    earlier: int
+    place: Place
+    fact: Fact
+
+
 class Suspect(NamedTuple):
     """The first tensor that diverges in one step of one device."""
 
@@ -68,7 +74,7 @@ class Judge:
     """Takes the steps of one device in their order, and sets `diverges` in their tensors."""
 
     limits: Limits
-    notes: list[Fact] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     top1_shares: list[float] = field(default_factory=list)
     missed: list[range] = field(default_factory=list)
     """The steps that were not compared, counted as in `ComparedStep.earlier`."""
@@ -91,7 +97,7 @@ class Judge:
         differing = tracer.trace(step.pairing.mine)
         # After an update, the weights carry the rounding of the least precise gradient.
         self._carried = largest([tracer.forward, Error(tracer.so_far.rounding)])
-        self._note(step, differing)
+        self._note_what_does_no_harm(step, differing)
         suspect = _first_of(
             Suspect(item.reading.tensor, "jump", [item.reason]) for item in differing if item.lasts
         )
@@ -119,11 +125,14 @@ class Judge:
             so_far = largest([so_far, Error(distance, lean=distance / GAIN)])
         return Tracer(step.readings, so_far, is_trained=self._trains and step.earlier > 0)
 
-    def _note(self, step: ComparedStep, differing: Sequence[Differing]) -> None:
+    def _note(self, tensor: ComparedTensor, fact: Fact) -> None:
+        self.notes.append(Note(self._steps[0].earlier, tensor.place, fact))
+
+    def _note_what_does_no_harm(self, step: ComparedStep, differing: Sequence[Differing]) -> None:
         for tensor in [item.reading.tensor for item in differing if item.closer and not item.lasts][:1]:
-            self.notes.append(Fact("compare.ends", tensor=tensor.named(), distance=tensor.severity))
+            self._note(tensor, Fact("compare.ends", tensor=tensor.named(), distance=tensor.severity))
         for tensor in [item.tensor for item in step.readings if item.is_harmless][:1]:
-            self.notes.append(Fact("compare.harmless_inf", operator=tensor.op_name))
+            self._note(tensor, Fact("compare.harmless_inf", operator=tensor.op_name))
 
     def _with_its_cause(self, suspect: Suspect) -> Suspect:
         tensor = suspect.tensor
@@ -146,7 +155,7 @@ class Judge:
         """Errors that only add up count if they take the last output past the limits."""
         past = list(filter(None, map(self._past_the_limits, results)))
         if past and past[-1].tensor.position < results[-1].tensor.position:
-            self.notes.append(Fact("compare.not_in_last_output", operator=past[0].tensor.op_name))
+            self._note(past[0].tensor, Fact("compare.not_in_last_output", operator=past[0].tensor.op_name))
             return None
         return _first_of(item._replace(cause="drift") for item in past)
 

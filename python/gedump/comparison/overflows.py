@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from gedump.comparison.metrics import Reading
 from gedump.comparison.operator_pairs import Placed
+from gedump.comparison.readings import Reading
 from gedump.comparison.tensor_pairs import Pairing
 from gedump.comparison.tensors import ComparedTensor, Place
 from gedump.diagnosis.dataflow import graph_of
-from gedump.diagnosis.nan.tracing import trace
 from gedump.records.base import Execution
 from gedump.records.tensor import scan_tensors
 
@@ -39,6 +38,8 @@ def _may_hold_an_overflow(tensor: ComparedTensor) -> bool:
 
 def _verdicts(executions: Iterable[Placed]) -> dict[Place, bool]:
     """A mask is left out: it does no harm in its own run, but one that the other run lacks is wrong."""
+    from gedump.diagnosis.nan.tracing import trace  # Few comparisons need it.
+
     origins = trace(graph_of(list(map(_with_statistics, executions)))).origins
     return {
         value.place: origin.is_harmless

@@ -10,8 +10,8 @@ from gedump.comparison.pair import Pair
 from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact
 from gedump.records.spots import Pattern, Places
-from gedump.values.patterns import pattern_of
-from gedump.values.spots import MAX_VALUES, spots_of, values_of
+from gedump.values.patterns import where_and_how
+from gedump.values.spots import MAX_VALUES, values_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,24 +30,8 @@ def arrays_of(pair: Pair, limit: int) -> tuple[NDArray[Any], NDArray[Any]] | Non
 def describe_error(pair: Pair) -> tuple[Fact | None, Places | None]:
     if not (arrays := arrays_of(pair, MAX_VALUES // 2)):
         return None, None
-    import numpy as np
-
-    if not dtype_named(pair.mine.dtype).is_float:
-        differing = arrays[0] != arrays[1]
-        return None, spots_of(differing, *arrays) if differing.any() else None
-    with np.errstate(all="ignore"):
-        mine, golden = (array.astype(np.float64) for array in arrays)
-        is_finite = np.isfinite(mine) & np.isfinite(golden)
-        one_sided = ~is_finite & (mine != golden) & ~(np.isnan(mine) & np.isnan(golden))
-        if one_sided.any():
-            return None, spots_of(one_sided, mine, golden)
-        x, y = np.where(is_finite, mine, 0), np.where(is_finite, golden, 0)
-        errors = np.abs(x - y)
-        # Rounding noise is everywhere. If some errors stand far above it, they are the ones to show.
-        noise = 30 * np.median(errors)
-        marks = errors > (max(noise, 1e-3 * errors.max()) if errors.max() > 3 * noise else 0)
-        pattern = pattern_of(x, y, marks)
-        return _told(pattern) if pattern else None, spots_of(marks, mine, golden) if marks.any() else None
+    pattern, places = where_and_how(*arrays, is_float=dtype_named(pair.mine.dtype).is_float)
+    return pattern and _told(pattern), places
 
 
 def _told(pattern: Pattern) -> Fact:

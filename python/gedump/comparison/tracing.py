@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from gedump.comparison.allowance import GAIN, Error, error_of, largest, objection
-from gedump.comparison.metrics import Reading
+from gedump.comparison.readings import Reading
 from gedump.diagnosis.dataflow import Executions, Node, Value, graph_of, values_of
 from gedump.records.facts import Fact
 from gedump.values.operators import Kind, keeps_relative_errors
@@ -37,9 +37,16 @@ class Differing:
     lasts: bool = False
     is_read: bool = False
     holders: list[Differing] = field(default_factory=list)
+    copies: list[Reading] = field(default_factory=list)
+    """The same tensor as the input of modules."""
+
+    @property
+    def leaves_the_blame(self) -> bool:
+        """If it may be another quantity in each run, only its reader's result shows a fault."""
+        return self.lasts and self.is_read and self.reading.is_in_doubt
 
     def ends_in(self, result: Reading) -> bool:
-        size = 1 if self.reading.is_exact else min(1, self.reading.distance)
+        size = 1 if self.reading.is_exact else min(1, self.reading.tensor.severity)
         # A single number may be close by chance, and statistics may be close where the values are not.
         is_weak = result.tensor.count == 1 or result.tensor.from_statistics
         if is_weak and self.closer == _FAR_CLOSER:
@@ -55,7 +62,9 @@ class Tracer:
         """The largest error of all tensors that agree. It stands in for a source that was not compared."""
         self.results: list[Reading] = []
         """Those that agree, before the first gradient. `forward` is the largest of their errors."""
-        self._is_trained, self._has_gradients = is_trained, False
+        self._updates, self._has_gradients = so_far if is_trained else Error(), False
+        self._coarsest = 0.0
+        """The rounding of the least precise dtype so far, in which code that is not recorded may compute."""
         self._readings = {item.tensor.place: item for item in readings}
         self._found: list[Differing] = []
         self._differing: WeakKeyDictionary[Value, Differing] = WeakKeyDictionary()
@@ -71,10 +80,9 @@ class Tracer:
                 value.edges, value.readers = [], []  # They would keep the whole step in memory.
         for item in reversed(self._found):
             item.lasts |= not item.is_read or any(holder.lasts for holder in item.holders)
-        # A tensor that may be another quantity leaves the blame to its reader.
-        return [
-            item for item in self._found if item.reason and not (item.reading.is_in_doubt and item.is_read)
-        ]
+            for copy in item.copies:
+                copy.tensor.diverges = item.lasts
+        return [item for item in self._found if item.reason and not item.leaves_the_blame]
 
     def _visit(self, node: Node) -> None:
         self._has_gradients |= node.is_gradient
@@ -96,16 +104,18 @@ class Tracer:
     def _visit_input(self, value: Value) -> None:
         sources, reading = self._sources(value), self._readings.get(value.place)
         if value.node.encloses and any(source.is_read for source in sources):
-            return  # What a module does with an input is shown better by the operators in it.
-        given = largest([self.so_far, self._inherited(value)]).relative()
+            # What a module does with an input is shown better by the operators in it.
+            sources[0].copies += filter(None, [reading])
+            return
         if not reading:
             self._pass_on(value)
-        elif not value.tensor.parameter:
+        elif not value.tensor.parameter or self._has_gradients:
+            given = largest([self.so_far, self._inherited(value), Error(rounding=self._coarsest)]).relative()
             # No operator is accused, so it is enough that its readers have not needed it.
             self._judge(value, reading, given, _FAR_CLOSER if reading.is_exact else GAIN)
-        elif self._is_trained or self._has_gradients:
+        elif self._updates.distance:
             # It may have been updated with noise, which no result depends on.
-            self._judge(value, reading, given, 0)
+            self._judge(value, reading, self._updates, 0)
         else:
             self._judge(value, reading, Error(rounding=self.so_far.rounding), _FAR_CLOSER, is_once=True)
 
@@ -135,15 +145,18 @@ class Tracer:
     def _sources(self, value: Value) -> list[Differing]:
         return [self._differing[edge.source] for edge in value.edges if edge.source in self._differing]
 
-    def _judge(self, value: Value, reading: Reading, given: Error, closer: float, *, is_once: bool = False) -> None:
+    def _judge(
+        self, value: Value, reading: Reading, given: Error, closer: float, *, is_once: bool = False
+    ) -> None:
         if reading.is_harmless:
             return
         if reason := objection(reading, given, rounds_once=is_once):
+            closer = GAIN if reading.is_in_doubt else closer
             is_models_result = bool(value.node.encloses and not value.node.module and not value.is_input)
             lasts = is_models_result or reading.is_harmless is False
             self._add(value, Differing(reading, reason, closer, lasts))
             return
-        self._errors[value] = error_of(reading, self.so_far)
+        self._errors[value] = error_of(reading, largest([self.so_far, Error(rounding=given.rounding)]))
         for source in self._sources(value):
             source.is_read = True
             source.lasts |= not source.ends_in(reading)
@@ -153,10 +166,12 @@ class Tracer:
             self._add(value, Differing(source.reading, None, source.closer))
 
     def _add(self, value: Value, item: Differing) -> None:
+        """A difference is as hard to end as where it began, unless it began as noise."""
         for source in self._sources(value):
             source.is_read = True
-            item.closer *= bool(source.closer)
             source.holders.append(item)
+        if demands := [source.closer for source in self._sources(value)]:
+            item.closer = max(demands) and max(item.closer, *demands)
         self._differing[value] = item
         self._found.append(item)
 
@@ -165,7 +180,7 @@ class Tracer:
         error, reading = self._errors.get(value), self._readings.get(value.place)
         if not error or not reading or value.tensor.parameter or value.node.kind is Kind.REDUCING:
             return
-        self._latest = Error(absolute=error.absolute)
+        self._latest, self._coarsest = Error(absolute=error.absolute), max(self._coarsest, reading.rounding)
         if reading.distance and not objection(reading, self.so_far):
             self.so_far = largest([self.so_far, error.relative(), Error(error.rounding / 2)])
         if not self._has_gradients:

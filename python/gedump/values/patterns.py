@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gedump.records.spots import Pattern
+from gedump.records.spots import Pattern, Places
+from gedump.values.spots import spots_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -38,3 +39,34 @@ def pattern_of(x: NDArray[Any], y: NDArray[Any], marks: NDArray[Any]) -> Pattern
     if np.linalg.norm(np.sort(x, None) - np.sort(y, None)) < 0.01 * np.linalg.norm(x - y):
         return Pattern("permuted")
     return None
+
+
+def where_and_how(
+    own: NDArray[Any], other: NDArray[Any], *, is_float: bool
+) -> tuple[Pattern | None, Places | None]:
+    """For the values of two runs, of which `other` is right."""
+    import numpy as np
+
+    if not is_float:
+        return None, _places(own != other, own, other)
+    with np.errstate(all="ignore"):
+        own, other = own.astype(np.float64), other.astype(np.float64)
+        is_finite = np.isfinite(own) & np.isfinite(other)
+        if places := _places(~is_finite & (own != other) & ~(np.isnan(own) & np.isnan(other)), own, other):
+            return None, places
+        x, y = np.where(is_finite, own, 0), np.where(is_finite, other, 0)
+        marks = _above_the_noise(np.abs(x - y))
+        return pattern_of(x, y, marks), _places(marks, own, other)
+
+
+def _places(marks: NDArray[Any], own: NDArray[Any], other: NDArray[Any]) -> Places | None:
+    return spots_of(marks, own, other) if marks.any() else None
+
+
+def _above_the_noise(errors: NDArray[Any]) -> NDArray[Any]:
+    """Rounding noise is everywhere. If some errors stand far above it, they are the ones to show."""
+    import numpy as np
+
+    noise = 30 * np.median(errors)
+    marks: NDArray[Any] = errors > (max(noise, 1e-3 * errors.max()) if errors.max() > 3 * noise else 0)
+    return marks
