@@ -1,7 +1,7 @@
 """The rule: a tensor is wrong if its error is more than its sources' errors and its own dtypes explain.
 
-The errors of the sources may grow by a factor. The dtypes allow what `check` allows a kernel. Three figures are
-held to this: the distance of the whole tensor, a common factor, and the distance of its worst block.
+The errors of the sources may grow by a factor. The dtypes allow what `check` allows a kernel. Three figures
+are held to this: the distance of the whole tensor, a common factor, and the distance of its worst block.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from gedump.comparison.readings import Reading
 from gedump.records.facts import Fact
-from gedump.values.tolerance import FLOAT32_NOISE, LIMITS
+from gedump.values.tolerance import FLOAT32_NOISE, LIMITS, precision_of
 
 GAIN = 5
-"""Healthy operators made the error of their sources up to 3 times larger, and faults mostly 10 times or more."""
+"""Healthy operators make the error of their sources up to 3 times larger, and faults mostly 10 times."""
 _GAIN_OF_A_FACTOR = 3
 """As in a cube."""
 _STANDARD_ERRORS = 3
@@ -44,6 +44,11 @@ def largest(errors: Iterable[Error]) -> Error:
     return Error(*map(max, zip(Error(), *errors, strict=True)))
 
 
+def unknown_error(dtype: str) -> Error:
+    """For an input that was not compared, such as a quantized weight against a float."""
+    return Error(2.0**-7 if dtype == "INT8" else precision_of(dtype).relative)
+
+
 def _sure_lean(reading: Reading) -> float:
     """The part of its common factor that noise does not explain. Noise also makes values a little larger."""
     traits = reading.traits
@@ -55,11 +60,12 @@ def error_of(reading: Reading, so_far: Error) -> Error:
     if reading.is_exact or reading.tensor.is_negligible:
         return Error()
     distance = reading.distance
+    if reading.tensor.from_statistics:
+        # They show only a part of the error.
+        distance, so_far = max(distance, so_far.distance), so_far._replace(lean=so_far.distance)
     absolute = (distance + FLOAT32_NOISE) * reading.scale
     total = absolute * math.sqrt(reading.tensor.count)
     own = Error(distance, _sure_lean(reading), reading.local, reading.rounding, absolute, total)
-    if reading.tensor.from_statistics and distance:
-        return largest([own, so_far, Error(lean=so_far.distance)])  # They show only a part of the error.
     # An error that all rows share shows as a factor only after a reader has mixed it.
     return largest([own, Error(lean=min(distance, so_far.lean), rounding=min(distance, so_far.rounding))])
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gedump.comparison.operator_pairs import Fetched
-from gedump.comparison.pair import Pair
+from gedump.comparison.pair import Pair, kind_of_values
 from gedump.job.shards import Shards
 from gedump.records.splits import Group, Split
 from gedump.records.tensor import Layout, Tensor
@@ -41,41 +42,38 @@ def group_of(tensors: Iterable[Tensor]) -> Group | None:
 
 
 def pairs_of_calls(own: Fetched, other: Fetched, ranks: tuple[Ranks, Ranks]) -> list[Pair]:
-    """By the first of `_MATCHES` that holds. The inputs come first."""
-    if ranks[0].group != ranks[1].group and kind_of(own.record.op_type) is Kind.COMMUNICATING:
-        return []  # Each rank gives another share.
-    mine, golden = ([item for item in call.tensors if not item.is_unwritten] for call in (own, other))
+    """Each key in turn pairs the tensors that are left, in their order. The inputs come first."""
+    keys = [_name_and_size, _size, _name]
+    if ranks[0].group != ranks[1].group:
+        if kind_of(own.record.op_type) is Kind.COMMUNICATING:
+            return []  # Each rank gives another share.
+        keys = [_name_and_size, _name, _size]
+    mine, golden = (
+        {(item.role, item.index): item for item in call.tensors if not item.is_unwritten}
+        for call in (own, other)
+    )
     pairs = []
-    for matches in _MATCHES:
-        unpaired = []
-        for tensor in mine:
-            twins = (item for item in golden if item.role == tensor.role)
-            if twin := next((item for item in twins if matches(Pair(own, tensor, other, item))), None):
-                pairs.append(_with_one_shape(_made_whole(Pair(own, tensor, other, twin), ranks)))
-                golden.remove(twin)
-            else:
-                unpaired.append(tensor)
-        mine = unpaired
-    return sorted(pairs, key=lambda pair: (pair.mine.role, pair.mine.index))
+    for key in keys:
+        waiting = defaultdict(list)
+        for slot, tensor in reversed(golden.items()):
+            waiting[key(other, tensor)].append(slot)
+        for slot, tensor in list(mine.items()):
+            if slots := waiting[key(own, tensor)]:
+                pairs.append(Pair(own, mine.pop(slot), other, golden.pop(slots.pop())))
+    return [_with_one_shape(_made_whole(pair, ranks)) for pair in sorted(pairs, key=lambda pair: pair.place)]
 
 
-def _is_namesake(pair: Pair) -> bool:
-    return pair.mine.argument == pair.golden.argument
+def _name_and_size(call: Fetched, tensor: Tensor) -> Hashable:
+    return tensor.role, tensor.argument, kind_of_values(tensor), math.prod(tensor.shape)
 
 
-def _fits(pair: Pair) -> bool:
-    return pair.is_of_one_kind and pair.is_of_one_size
+def _size(call: Fetched, tensor: Tensor) -> Hashable:
+    return tensor.role, bool(tensor.parameter), kind_of_values(tensor), math.prod(tensor.shape)
 
 
-def _has_as_many(pair: Pair) -> bool:
-    return len(pair.own.with_role(pair.mine.role)) == len(pair.other.with_role(pair.mine.role))
-
-
-_MATCHES: tuple[Callable[[Pair], bool], ...] = (
-    lambda pair: _is_namesake(pair) and (_fits(pair) or not pair.is_split_alike),
-    lambda pair: _fits(pair) and bool(pair.mine.parameter) == bool(pair.golden.parameter),
-    lambda pair: _is_namesake(pair) and _has_as_many(pair),
-)
+def _name(call: Fetched, tensor: Tensor) -> Hashable:
+    """It means the same only in calls with as many tensors."""
+    return tensor.role, tensor.argument, call.execution.counts[tensor.role]
 
 
 def _made_whole(pair: Pair, ranks: tuple[Ranks, Ranks]) -> Pair:

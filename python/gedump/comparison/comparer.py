@@ -6,6 +6,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from gedump.comparison.coverage import Coverage
@@ -35,7 +36,7 @@ _STATISTICS = Fact("compare.statistics")
 class _Found(NamedTuple):
     suspect: Suspect
     step: ComparedStep
-    missed: list[range]
+    missed: tuple[range, ...]
 
     def how_far(self) -> tuple[bool, int, Place]:
         """Hosts' clocks differ, so devices are compared by how far they had come."""
@@ -60,7 +61,7 @@ def _problems_of(side: Side) -> list[Fact]:
 class Comparer:
     def __init__(self, mine: Side, golden: Side, *, limits: Limits, all_metrics: bool) -> None:
         self.mine, self.golden, self.limits, self.all_metrics = mine, golden, limits, all_metrics
-        self.judges: dict[Device | None, Judge] = defaultdict(lambda: Judge(limits))
+        self.top1_shares: list[float] = []
         self.tensors: list[ComparedTensor] = []
         self.skipped: list[Skipped] = []
         self.difference: Difference | None = None
@@ -68,7 +69,8 @@ class Comparer:
         self._remarks: dict[Fact, list[ComparedTensor]] = defaultdict(list)
         self._coverage: dict[Device, Coverage] = defaultdict(Coverage)
         self._changes: list[Note] = []
-        self._notes: dict[str, Fact] = {}
+        self._notes: list[Note] = []
+        self._first_notes: dict[str, Fact] = {}
 
     def run(self, step_offset: int, progress: Progress | None) -> None:
         if not (self.mine.store.steps and self.golden.store.steps):
@@ -86,12 +88,11 @@ class Comparer:
 
     def _choose_notes(self, end: tuple[float, Place]) -> None:
         """The first of each kind, unless it follows from the first difference."""
-        notes = [note for judge in self.judges.values() for note in judge.notes]
         if all(tensor.mine.dtype == tensor.golden.dtype for tensor in self.tensors):
-            notes += self._changes
-        for note in sorted(notes, key=lambda note: note[:2]):
+            self._notes += self._changes
+        for note in sorted(self._notes, key=lambda note: note[:2]):
             if note[:2] < end:
-                self._notes.setdefault(note.fact.name, note.fact)
+                self._first_notes.setdefault(note.fact.name, note.fact)
 
     @property
     def notes(self) -> list[Fact]:
@@ -103,9 +104,18 @@ class Comparer:
                 notes.append(
                     Fact("compare.remark", remark=remark, count=len(tensors), operator=tensors[0].op_name)
                 )
-        return [*notes, *self._notes.values()]
+        return [*notes, *self._first_notes.values()]
 
     def _suspects(self, step_offset: int, progress: Progress | None) -> Iterator[_Found]:
+        steps = self._compared_steps(step_offset, progress)
+        for _, of_one_device in groupby(steps, lambda step: step.readings[0].tensor.step_key[:2]):
+            judge = Judge(self.limits, self._notes, self.top1_shares)
+            for step in of_one_device:
+                if suspect := judge.suspect_in(step):
+                    yield _Found(suspect, step, judge.missed)
+                self._changes += filter(None, [first_change(step)])
+
+    def _compared_steps(self, step_offset: int, progress: Progress | None) -> Iterator[ComparedStep]:
         sides = self.mine, self.golden
         are_single = all(side.store.executions == 1 and not os.path.isdir(side.root) for side in sides)
         shards = [Shards(side.store.steps) for side in sides]
@@ -126,13 +136,9 @@ class Comparer:
             self.tensors += tensors
             if match.device:
                 self._coverage[match.device].add(pairing, tensors)
-            if not readings:
-                continue
-            skipped = [item for item, _ in self.skipped[first_skipped:] if item.mine]
-            step, judge = ComparedStep(pairing, readings, skipped, match.earlier), self.judges[match.device]
-            if suspect := judge.suspect_in(step):
-                yield _Found(suspect, step, list(filter(None, judge.missed)))
-            self._changes += filter(None, [first_change(step)])
+            if readings:
+                skipped = [item for item, _ in self.skipped[first_skipped:] if item.mine]
+                yield ComparedStep(pairing, readings, skipped, match.earlier)
 
     def _comparable(self, pairing: Pairing, execution: Placed) -> Iterator[Pair]:
         is_over_a_part = False

@@ -29,7 +29,7 @@ class Inputs:
 def inputs_of(first: ComparedTensor, step: ComparedStep) -> Inputs:
     pair = step.pairing.pair_at(first)
     if first.role == "input":
-        return _differing_input(first, pair.mine.parameter or pair.golden.parameter, pair.mine.writer, step)
+        return _differing_input(first, pair.parameter, pair.mine.writer, step)
     inputs = Inputs()
     for name, mine, golden in _differing_arguments(pair.own, pair.other):
         inputs.arguments.append(name)

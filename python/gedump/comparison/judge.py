@@ -12,11 +12,12 @@ from gedump.comparison.allowance import GAIN, Error, largest, objection
 from gedump.comparison.overflows import mark_overflows
 from gedump.comparison.pair import Pair
 from gedump.comparison.patterns import top1
+from gedump.comparison.reach import Differing, Standing
 from gedump.comparison.readings import Reading
 from gedump.comparison.tensor_pairs import Pairing
 from gedump.comparison.tensors import ComparedTensor, Place, Unmatched
 from gedump.comparison.ties import tie_in
-from gedump.comparison.tracing import Differing, Tracer
+from gedump.comparison.tracing import Tracer
 from gedump.records.facts import Fact
 from gedump.values.operators import Kind, kind_of
 
@@ -74,9 +75,9 @@ class Judge:
     """Takes the steps of one device in their order, and sets `diverges` in their tensors."""
 
     limits: Limits
-    notes: list[Note] = field(default_factory=list)
-    top1_shares: list[float] = field(default_factory=list)
-    missed: list[range] = field(default_factory=list)
+    notes: list[Note]
+    top1_shares: list[float]
+    missed: tuple[range, ...] = ()
     """The steps that were not compared, counted as in `ComparedStep.earlier`."""
     _carried: Error = field(default_factory=Error)
     _steps: deque[ComparedStep] = field(default_factory=lambda: deque(maxlen=2))
@@ -84,7 +85,9 @@ class Judge:
     _trains: bool = False
 
     def suspect_in(self, step: ComparedStep) -> Suspect | None:
-        self.missed.append(range(self._next, step.earlier))
+        missed = range(self._next, step.earlier)
+        if missed:
+            self.missed += (missed,)
         self._next = step.earlier + 1
         self._steps.appendleft(step)
         first, last = step.readings[0].tensor, step.readings[-1].tensor
@@ -93,16 +96,16 @@ class Judge:
         if not step.pairing.is_ordered or first.place[:2] == last.place[:2]:
             return _first_of(map(self._wrong_by_itself, step.readings)) or self._other_choices(step.readings)
         mark_overflows(step.readings, step.pairing)
-        tracer = self._tracer(step)
+        tracer = self._tracer(step, len(missed))
         differing = tracer.trace(step.pairing.mine)
-        # After an update, the weights carry the rounding of the least precise gradient.
-        self._carried = largest([tracer.forward, Error(tracer.so_far.rounding)])
+        self._carried = tracer.forward._replace(rounding=tracer.so_far.rounding)
         self._note_what_does_no_harm(step, differing)
-        suspect = _first_of(
-            Suspect(item.reading.tensor, "jump", [item.reason]) for item in differing if item.lasts
-        )
-        if suspect:
-            return self._with_its_cause(suspect)
+        lasting = [item for item in differing if item.lasts]
+        for item in lasting:
+            for reading in item.reading, *item.copies:
+                reading.tensor.diverges = True
+        if lasting:
+            return self._blamed(lasting[0])
         return self._drift(tracer.results) or self._other_choices(tracer.results)
 
     def _past_the_limits(self, reading: Reading) -> Suspect | None:
@@ -116,32 +119,36 @@ class Judge:
             return Suspect(reading.tensor, "jump", [reason])
         return self._past_the_limits(reading)
 
-    def _tracer(self, step: ComparedStep) -> Tracer:
+    def _tracer(self, step: ComparedStep, missed: int) -> Tracer:
+        """After an update, the weights carry the rounding of the least precise gradient."""
         self._trains |= any(execution.is_gradient for execution in step.pairing.mine.executions)
-        so_far, unseen = self._carried, len(self.missed[-1]) * self._trains
-        if unseen:
-            # Each update that was not compared may have added as much.
-            distance = unseen * max(so_far.distance, *(item.rounding for item in step.readings))
-            so_far = largest([so_far, Error(distance, lean=distance / GAIN)])
-        return Tracer(step.readings, so_far, is_trained=self._trains and step.earlier > 0)
+        if not self._trains:
+            return Tracer(step.readings, self._carried, Error())
+        # Each update that was not compared may have added as much.
+        unseen = missed * max(self._carried.distance, *(item.rounding for item in step.readings))
+        rounding = self._carried.rounding
+        updates = largest([self._carried, Error(rounding, lean=rounding), Error(unseen, lean=unseen / GAIN)])
+        return Tracer(step.readings, updates, updates)
 
     def _note(self, tensor: ComparedTensor, fact: Fact) -> None:
         self.notes.append(Note(self._steps[0].earlier, tensor.place, fact))
 
     def _note_what_does_no_harm(self, step: ComparedStep, differing: Sequence[Differing]) -> None:
-        for tensor in [item.reading.tensor for item in differing if item.closer and not item.lasts][:1]:
+        for tensor in [
+            item.reading.tensor for item in differing if item.standing > Standing.NOISE and not item.lasts
+        ][:1]:
             self._note(tensor, Fact("compare.ends", tensor=tensor.named(), distance=tensor.severity))
         for tensor in [item.tensor for item in step.readings if item.is_harmless][:1]:
             self._note(tensor, Fact("compare.harmless_inf", operator=tensor.op_name))
 
-    def _with_its_cause(self, suspect: Suspect) -> Suspect:
-        tensor = suspect.tensor
-        if kind_of(tensor.op_type or "") is Kind.RANDOM:
-            return suspect._replace(cause="random")
+    def _blamed(self, first: Differing) -> Suspect:
+        tensor = first.reading.tensor
+        if kind_of(str(tensor.op_type)) is Kind.RANDOM:
+            return Suspect(tensor, "random", [first.reason])
         scores = islice(self._floats_before(tensor), _SCORES_TRIED)
-        if tie := tie_in(self._steps[0].pairing.pair_at(tensor), scores):
+        if first.reading.is_exact and (tie := tie_in(self._steps[0].pairing.pair_at(tensor), scores)):
             return Suspect(tensor, "tie", [tie])
-        return suspect
+        return Suspect(tensor, "jump", [first.reason])
 
     def _floats_before(self, tensor: ComparedTensor) -> Iterator[Pair]:
         """The latest first."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
@@ -23,12 +24,11 @@ def mark_overflows(readings: Sequence[Reading], pairing: Pairing) -> None:
     if not any(_may_hold_an_overflow(item.tensor) for item in readings):
         return
     mine, golden = _verdicts(pairing.mine.executions), _verdicts(pairing.golden.executions)
-    for reading in readings:
-        pair = pairing.pair_at(reading.tensor)
-        own = mine.get(reading.tensor.place)
-        other = golden.get((pair.other.execution.position, pair.golden.role, pair.golden.index))
-        if (own is None) != (other is None):
-            reading.is_harmless = bool(own or other)
+    by_place = {reading.tensor.place: reading for reading in readings}
+    for pair in chain.from_iterable(map(pairing.pairs_of, pairing.mine.executions)):
+        verdicts = {mine.get(pair.place), golden.get(pair.goldens_place)}
+        if pair.place in by_place and None in verdicts:
+            by_place[pair.place].is_harmless = next(iter(verdicts - {None}), None)
 
 
 def _may_hold_an_overflow(tensor: ComparedTensor) -> bool:

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from gedump.comparison.operator_pairs import Fetched
-from gedump.comparison.tensors import Skipped, UnmatchedKind
+from gedump.comparison.tensors import Place, Skipped, UnmatchedKind
 from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact
 from gedump.records.tensor import Tensor
@@ -21,6 +21,19 @@ class Pair(NamedTuple):
     """Whether the parts of several ranks were put together for it."""
 
     @property
+    def place(self) -> Place:
+        return self.own.execution.position, self.mine.role, self.mine.index
+
+    @property
+    def goldens_place(self) -> Place:
+        return self.other.execution.position, self.golden.role, self.golden.index
+
+    @property
+    def parameter(self) -> str:
+        """A side that casts or shards a weight may not know it for one."""
+        return self.mine.parameter or self.golden.parameter
+
+    @property
     def has_values(self) -> bool:
         return "statistics" not in (self.mine.state, self.golden.state)
 
@@ -32,15 +45,15 @@ class Pair(NamedTuple):
     def is_of_one_size(self) -> bool:
         return math.prod(self.mine.model_shape) == math.prod(self.golden.model_shape)
 
-    @property
-    def is_of_one_kind(self) -> bool:
-        dtypes = dtype_named(self.mine.dtype), dtype_named(self.golden.dtype)
-        return len({(dtype.is_float, dtype.is_complex) for dtype in dtypes}) == 1
-
     def skipped(self, kind: UnmatchedKind, reason: Fact) -> Skipped:
         found = self.own.unmatched(kind, self.mine)
         found.mine, found.golden = self.own.operand(self.mine), self.other.operand(self.golden)
         return Skipped(found, reason)
+
+
+def kind_of_values(tensor: Tensor) -> tuple[bool, bool]:
+    dtype = dtype_named(tensor.dtype)
+    return dtype.is_float, dtype.is_complex
 
 
 def why_not_comparable(pair: Pair) -> Skipped | None:
@@ -59,6 +72,6 @@ def why_not_comparable(pair: Pair) -> Skipped | None:
                 "shape", Fact("compare.shapes", mine=list(mine.shape), golden=list(golden.shape))
             )
         return pair.skipped("no_data", Fact("compare.may_cover_padding"))
-    if not pair.is_of_one_kind:
+    if kind_of_values(mine) != kind_of_values(golden):
         return pair.skipped("dtype", Fact("compare.dtypes", mine=mine.dtype, golden=golden.dtype))
     return None

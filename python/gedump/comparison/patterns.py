@@ -31,7 +31,7 @@ def describe_error(pair: Pair) -> tuple[Fact | None, Places | None]:
     if not (arrays := arrays_of(pair, MAX_VALUES // 2)):
         return None, None
     pattern, places = where_and_how(*arrays, is_float=dtype_named(pair.mine.dtype).is_float)
-    return pattern and _told(pattern), places
+    return _told(pattern) if pattern else None, places
 
 
 def _told(pattern: Pattern) -> Fact:

@@ -32,6 +32,7 @@ class Reading(msgspec.Struct, gc=False):
     precision: Precision
     """One rounding in each run."""
     is_identical: bool
+    is_weight: bool
     is_in_doubt: bool
     """It is only handed over, in calls whose tensors differ in number. So it may be another quantity."""
     is_harmless: bool | None = None
@@ -65,9 +66,10 @@ class Reading(msgspec.Struct, gc=False):
 def reading_of(pair: Pair, tensor: ComparedTensor, traits: Traits, *, is_identical: bool) -> Reading:
     role = tensor.role
     is_regrouped = pair.own.execution.counts[role] != pair.other.execution.counts[role]
-    is_handed_over = not pair.mine.parameter if role == "input" else pair.own.record.encloses > 0
+    is_weight = bool(pair.parameter)
+    is_handed_over = not is_weight if role == "input" else pair.own.record.encloses > 0
     precision = _precision(pair.mine.dtype, pair.golden.dtype)
-    return Reading(tensor, traits, precision, is_identical, is_regrouped and is_handed_over)
+    return Reading(tensor, traits, precision, is_identical, is_weight, is_regrouped and is_handed_over)
 
 
 @cache

@@ -176,9 +176,7 @@ class Pairing:
 
     def pair_at(self, tensor: ComparedTensor) -> Pair:
         pairs = self.pairs_of(self.mine.executions[tensor.position])
-        return next(
-            pair for pair in pairs if (pair.mine.role, pair.mine.index) == (tensor.role, tensor.index)
-        )
+        return {pair.place: pair for pair in pairs}[tensor.place]
 
     def leftovers(self) -> list[Skipped]:
         """Call it after `pairs_of` for all of mine."""

@@ -92,7 +92,7 @@ class ComparedTensor(Located, kw_only=True):
 
     @property
     def is_negligible(self) -> bool:
-        """An epsilon such as 1e-12 has no float16 form. If that matters, the operator that uses it differs."""
+        """An epsilon such as 1e-12 has no float16 form. If that matters, its reader differs."""
         is_half_scalar = self.count == 1 and "FLOAT16" in (self.mine.dtype, self.golden.dtype)
         return is_half_scalar and (self.max_absolute_error or 0) <= 2 * precision_of("FLOAT16").floor
 

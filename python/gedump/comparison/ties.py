@@ -7,14 +7,13 @@ from collections.abc import Iterable
 
 from gedump.comparison.pair import Pair
 from gedump.comparison.patterns import arrays_of
-from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact
 from gedump.values.spots import MAX_VALUES
 
 
 def tie_in(choices: Pair, scores: Iterable[Pair]) -> Fact | None:
-    """`choices` are indexes that differ. `scores` agree, and one of them may be what they were chosen from."""
-    if dtype_named(choices.mine.dtype).is_float or not (chosen := arrays_of(choices, MAX_VALUES)):
+    """`choices` are indexes that differ. They may have been chosen from one of `scores`, which agree."""
+    if not (chosen := arrays_of(choices, MAX_VALUES)):
         return None
     at = int((chosen[0] != chosen[1]).argmax())
     own, other = (int(side.flat[at]) for side in chosen)

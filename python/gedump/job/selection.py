@@ -56,6 +56,7 @@ class Selection:
         }
         self._wanted, self._ignored = _matcher(self._given["op"]), _matcher(self._given["ignore"])
         self._steps, self._ranks = _ranges("step", self._given["step"]), _ranges("rank", self._given["rank"])
+        self.step_offset = 0
         self.filters_operators = bool(self._wanted or self._ignored)
 
     def __bool__(self) -> bool:
@@ -67,7 +68,7 @@ class Selection:
     def shifted(self, steps: int) -> Selection:
         """The same for a run that counts this many steps more."""
         shifted = copy.copy(self)
-        shifted._steps = [range(span.start + steps, span.stop + steps) for span in self._steps]
+        shifted.step_offset = steps
         return shifted
 
     def has_operator(self, *names: str) -> bool:
@@ -77,7 +78,9 @@ class Selection:
         return not self._wanted or any(map(self._wanted.fullmatch, filter(None, names)))
 
     def has_step(self, step: int | None) -> bool:
-        return not self._steps or (step is not None and any(step in span for span in self._steps))
+        return not self._steps or (
+            step is not None and any(step - self.step_offset in span for span in self._steps)
+        )
 
     def has_rank(self, rank: int | None) -> bool:
         return not self._ranks or (rank is not None and any(rank in span for span in self._ranks))

@@ -30,7 +30,7 @@ class Divergence(ComparedTensor, kw_only=True):
     """The module's parameter, if that is what differs first."""
     site: str | None = None
     """The user's line of code."""
-    arguments: list[str] = []
+    arguments: list[str] = msgspec.field(default_factory=list)
     """The names of the operator's arguments, or of the module's settings, that differ."""
     writer: str | None = None
     """The last operator that changed the input that differs, or an input that was not recorded."""
@@ -86,14 +86,12 @@ def comparison_of(found: Comparer) -> Comparison:
         notes=list(map(say, found.notes)),
         min_cosine=found.limits.min_cosine,
         max_distance=found.limits.max_distance,
-        top1_agreement=min(
-            (share for judge in found.judges.values() for share in judge.top1_shares), default=None
-        ),
+        top1_agreement=min(found.top1_shares, default=None),
     )
     if first := found.difference:
         comparison.worst_after = first.worst_after
         comparison.first_divergence = Divergence(
-            **msgspec.structs.asdict(first.tensor) | {"device": first.device},
+            **msgspec.structs.asdict(msgspec.structs.replace(first.tensor, device=first.device)),
             inputs_agreed=first.inputs.agree,
             evidence=list(map(say, first.facts)),
             cause=first.cause,
