@@ -6,6 +6,7 @@ import gedump
 from bench_tensors import KIB, MIB, noise, write_huge, write_tree
 from harness import GEDUMP, MSACCUCMP, Work, at_most, best, cat, command, emptied, faster, simd_levels, under
 from synth.minilm import INPUTS, download
+from synth.modules import tensor, write_step
 from synth.operators import fractal_nz
 
 
@@ -45,6 +46,24 @@ def bench_compare_small(folder: Path) -> None:
         theirs = _vendors(trees, out, "CosineSimilarity,RelativeEuclideanDistance")
         times = best(command(GEDUMP, "compare", *trees), theirs, runs=3, before=emptied(out))
         faster("`compare`, 2 x 2,000 files of 64 KiB", "msaccucmp", times, 20)
+
+
+def _calls(folder: Path, sizes: list[int], layers: int) -> Path:
+    outputs = (tensor(1.0, shape=[size]) for size in sizes * layers)
+    write_step(folder, {f"Torch.add.{at}.forward": {"output": [item]} for at, item in enumerate(outputs)})
+    return folder
+
+
+def bench_compare_alignment(folder: Path) -> None:
+    """The extra call of each layer has a shape that golden has too, so nothing rules it out beforehand."""
+    works = []
+    for layers in 10_000, 1000:
+        sides = (
+            _calls(folder / f"mine{layers}", [1, 1, 2], layers),
+            _calls(folder / f"golden{layers}", [1, 2], layers),
+        )
+        works.append(command(GEDUMP, "compare", *sides, status=(0, 2)))
+    at_most("`compare`, aligning 30,000 calls with 20,000", "3,000 with 2,000", best(*works, runs=3), 15)
 
 
 def bench_compare_memory(folder: Path) -> None:

@@ -98,7 +98,7 @@ class Calls:
         numbers = {
             ascii(key).strip("'"): describe_other(value)
             for key, value in vars(module).items()
-            if type(value) is float and not key.startswith("_")
+            if type(value) in (float, int, bool) and not key.startswith("_")
         }
         buffers = {key: item for key, item in module._buffers.items() if item is not None}
         return numbers | {key: self._observer.unrecorded(item) for key, item in buffers.items()}
