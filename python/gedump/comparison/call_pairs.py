@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,7 +32,11 @@ class Ranks(NamedTuple):
             if len(set(sizes)) > 1
         ]
         if self.group and len(axes) == 1 and not tensor.splits:
-            tensor = replace(tensor, splits=(Split("scattered", axes[0], self.group),))
+            # An operator may get the axes of the batch and of the heads as one.
+            kind: Literal["shard", "scattered"] = (
+                "scattered" if "." in call.record.op_type.removesuffix(".backward") else "shard"
+            )
+            tensor = replace(tensor, splits=(Split(kind, axes[0], self.group),))
         return self.shards.whole(call.execution.step, call.execution.row, tensor, tensor.splits)
 
 
@@ -60,7 +64,24 @@ def pairs_of_calls(own: Fetched, other: Fetched, ranks: tuple[Ranks, Ranks]) -> 
         for slot, tensor in list(mine.items()):
             if slots := waiting[key(own, tensor)]:
                 pairs.append(Pair(own, mine.pop(slot), other, golden.pop(slots.pop())))
-    return [_with_one_shape(_made_whole(pair, ranks)) for pair in sorted(pairs, key=lambda pair: pair.place)]
+    pairs = [_with_one_shape(_made_whole(pair, ranks)) for pair in sorted(pairs, key=lambda pair: pair.place)]
+    has_other_sizes = not all(pair.is_of_one_size for pair in pairs)
+    return [pair._replace(is_in_doubt=_is_in_doubt(pair, has_other_sizes)) for pair in pairs]
+
+
+def _is_in_doubt(pair: Pair, has_other_sizes: bool) -> bool:
+    own, role = pair.own.execution, pair.mine.role
+    is_regrouped = own.counts[role] != pair.other.execution.counts[role]
+    # Autograd runs its operators in no fixed order.
+    is_of_autograd = own.is_gradient and not own.alias.endswith("//backward")
+    if role == "input":
+        return not pair.parameter and (is_regrouped or own.is_aligned or is_of_autograd)
+    if has_other_sizes:
+        return True  # As a fused activation, or a product over a part of its inputs.
+    if own.is_gradient and pair.is_joined:
+        # Without tensor parallelism, a module shows the gradient from all readers of its input.
+        return not is_of_autograd
+    return is_regrouped and pair.own.record.encloses > 0
 
 
 def _name_and_size(call: Fetched, tensor: Tensor) -> Hashable:

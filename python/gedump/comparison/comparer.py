@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from gedump.comparison.coverage import Coverage
 from gedump.comparison.difference import Difference, difference_of, first_change
-from gedump.comparison.judge import ComparedStep, Judge, Limits, Note, Suspect
+from gedump.comparison.inputs import argument_notes
+from gedump.comparison.judge import Judge, Limits, Note, Suspect
 from gedump.comparison.metrics import Measured, by_statistics, by_values, measure
 from gedump.comparison.operator_pairs import Placed
 from gedump.comparison.pair import Pair, why_not_comparable
-from gedump.comparison.readings import Reading
+from gedump.comparison.readings import ComparedStep, Reading
 from gedump.comparison.step_pairs import Device, Side, contents, match_steps, surplus_runs
 from gedump.comparison.tensor_pairs import Pairing
 from gedump.comparison.tensors import ComparedTensor, Place, Skipped
@@ -23,7 +24,6 @@ from gedump.job.shards import Shards
 from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact, at_most
 from gedump.storage.batch import Progress, ReadError, batches
-from gedump.values.operators import Kind, kind_of
 
 _INEXACT, _NAN_ON_BOTH, _PADDING = (
     Fact("compare.inexact"),
@@ -36,17 +36,10 @@ _STATISTICS = Fact("compare.statistics")
 class _Found(NamedTuple):
     suspect: Suspect
     step: ComparedStep
-    missed: tuple[range, ...]
 
     def how_far(self) -> tuple[bool, int, Place]:
         """Hosts' clocks differ, so devices are compared by how far they had come."""
         return self.suspect.cause == "drift", self.step.earlier, self.suspect.tensor.place
-
-
-def _makes_a_partial_sum(pair: Pair) -> bool:
-    """A product over a part of its inputs may have the shape of the whole product."""
-    is_product = kind_of(pair.own.record.op_type) is Kind.PRODUCT and pair.own.record.source == "module dump"
-    return is_product and not pair.is_of_one_size and pair.mine.role == "input"
 
 
 def _problems_of(side: Side) -> list[Fact]:
@@ -71,6 +64,7 @@ class Comparer:
         self._changes: list[Note] = []
         self._notes: list[Note] = []
         self._first_notes: dict[str, Fact] = {}
+        self._argument_notes: dict[str, Fact] = {}
 
     def run(self, step_offset: int, progress: Progress | None) -> None:
         if not (self.mine.store.steps and self.golden.store.steps):
@@ -83,7 +77,7 @@ class Comparer:
             self.difference = difference_of(*found)
         else:
             self.problems += [
-                Fact("files.message", file=self.mine.root, message=gap) for gap in self._gaps()[:3]
+                Fact("files.message", file=self.mine.root, message=gap) for gap in self._gaps(step_offset)[:3]
             ]
 
     def _choose_notes(self, end: tuple[float, Place]) -> None:
@@ -104,7 +98,9 @@ class Comparer:
                 notes.append(
                     Fact("compare.remark", remark=remark, count=len(tensors), operator=tensors[0].op_name)
                 )
-        return [*notes, *self._first_notes.values()]
+        named = self.difference.inputs.arguments if self.difference else []
+        arguments = [note for name, note in self._argument_notes.items() if name not in named]
+        return [*notes, *self._first_notes.values(), *at_most(4, arguments)]
 
     def _suspects(self, step_offset: int, progress: Progress | None) -> Iterator[_Found]:
         steps = self._compared_steps(step_offset, progress)
@@ -112,7 +108,7 @@ class Comparer:
             judge = Judge(self.limits, self._notes, self.top1_shares)
             for step in of_one_device:
                 if suspect := judge.suspect_in(step):
-                    yield _Found(suspect, step, judge.missed)
+                    yield _Found(suspect, step)
                 self._changes += filter(None, [first_change(step)])
 
     def _compared_steps(self, step_offset: int, progress: Progress | None) -> Iterator[ComparedStep]:
@@ -141,17 +137,16 @@ class Comparer:
                 yield ComparedStep(pairing, readings, skipped, match.earlier)
 
     def _comparable(self, pairing: Pairing, execution: Placed) -> Iterator[Pair]:
-        is_over_a_part = False
-        for pair in pairing.pairs_of(execution):
-            if not pair.mine.size + pair.golden.size:
-                continue  # An optional input that is left out, or an empty tensor.
-            if is_over_a_part and pair.mine.role == "output":
-                self.skipped.append(pair.skipped("no_data", Fact("compare.may_be_partial")))
-            elif found := why_not_comparable(pair):
+        pairs = pairing.pairs_of(execution)
+        for pair in pairs[:1]:
+            for name, note in argument_notes(pair):
+                self._argument_notes.setdefault(name, note)
+        # An optional input that is left out has no size, and neither has an empty tensor.
+        for pair in (pair for pair in pairs if pair.mine.size + pair.golden.size):
+            if found := why_not_comparable(pair):
                 self.skipped.append(found)
             else:
                 yield pair
-            is_over_a_part |= _makes_a_partial_sum(pair)
 
     def _measure(self, pairs: Sequence[Pair]) -> list[Reading]:
         results = measure([pair for pair in pairs if pair.has_values], self.all_metrics)
@@ -187,19 +182,28 @@ class Comparer:
             self._remarks[_INEXACT].append(reading.tensor)
         return reading
 
-    def _gaps(self) -> list[Fact]:
+    def _gaps(self, step_offset: int) -> list[Fact]:
         """Why the lack of a divergence is no all-clear."""
         misfits = [one for one in self.skipped if one.item.kind in ("shape", "dtype", "no_data")]
         if not self.tensors and misfits:
             return [Fact("compare.nothing_fits", operator=misfits[0].item.op_name, reason=misfits[0].reason)]
         if not self.tensors:
-            return [Fact("compare.nothing_paired", mine=contents(self.mine), golden=contents(self.golden))]
+            return [
+                Fact(
+                    "compare.nothing_paired",
+                    mine=contents(self.mine),
+                    golden=contents(self.golden),
+                    offset=step_offset or None,
+                )
+            ]
         if self.problems:
             return []
+        # A port may hand its modules other shapes. If that matters, their results differ.
+        is_port = self.mine.store.steps[0][0].source == "module dump"
         gaps = [
             Fact("compare.misfit", operator=item.op_name, role=item.role, index=item.index, reason=reason)
             for item, reason in misfits
-            if item.kind == "shape"
+            if item.kind == "shape" and not is_port
         ]
         for (host, device), coverage in self._coverage.items():
             if gap := coverage.gap():

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gedump.comparison.inputs import Inputs, inputs_of
-from gedump.comparison.judge import Cause, ComparedStep, Note, Suspect
+from gedump.comparison.judge import Cause, Note, Suspect
 from gedump.comparison.patterns import describe_error, ranks_that_differ
+from gedump.comparison.readings import ComparedStep
 from gedump.comparison.tensors import ComparedTensor
 from gedump.records.facts import Fact
 from gedump.records.spots import Places
@@ -30,7 +31,7 @@ class Difference:
     places: Places | None = None
 
 
-def difference_of(suspect: Suspect, step: ComparedStep, missed: Sequence[range]) -> Difference:
+def difference_of(suspect: Suspect, step: ComparedStep) -> Difference:
     first, tensors = suspect.tensor, [item.tensor for item in step.readings]
     own = [tensor for tensor in tensors if tensor.position == first.position]
     worst = max(own, key=lambda tensor: (tensor.diverges, tensor.role == "output", tensor.severity))
@@ -49,10 +50,6 @@ def difference_of(suspect: Suspect, step: ComparedStep, missed: Sequence[range])
     elif suspect.cause != "tie":
         facts += [*inputs.facts, *_about_the_past(first, step)]
         difference.pattern, difference.places = describe_error(step.pairing.pair_at(worst))
-    if missed:
-        shift = (first.step or 0) - step.earlier
-        spans = ["-".join(dict.fromkeys(str(shift + end) for end in (gap[0], gap[-1]))) for gap in missed]
-        facts.append(Fact("compare.steps_not_kept", spans=spans))
     return difference
 
 
@@ -88,6 +85,6 @@ def first_change(step: ComparedStep) -> Note | None:
     """The step's first tensor that is not bit-identical."""
     if not (tensor := next((item.tensor for item in step.readings if not item.is_identical), None)):
         return None
-    is_made_there = inputs_of(tensor, step).agree
+    is_made_there = inputs_of(tensor, step).agree and not step.pairing.pair_at(tensor).is_joined
     cause = Fact("compare.from_identical_inputs") if is_made_there else None
     return Note(step.earlier, tensor.place, Fact("compare.not_identical", tensor=tensor.named(), cause=cause))

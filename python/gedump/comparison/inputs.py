@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gedump.comparison.judge import ComparedStep
 from gedump.comparison.operator_pairs import Fetched
+from gedump.comparison.pair import Pair
+from gedump.comparison.readings import ComparedStep
 from gedump.comparison.tensors import ComparedTensor
 from gedump.records.base import A_TENSOR, KEYWORDS
 from gedump.records.facts import Fact, at_most
 
 _LISTED = 4
+_SMALL_FLOAT = re.compile(r"\d+\.\d+|[\d.]+e-\d+")
+"""As a scale or an epsilon. Sizes and masks differ between sound runs."""
 
 
 @dataclass
@@ -40,22 +44,32 @@ def inputs_of(first: ComparedTensor, step: ComparedStep) -> Inputs:
     inputs.facts += at_most(_LISTED, [_unrecorded(name, writer) for name, writer in unrecorded.items()])
     own = [item for item in step.readings if item.tensor.place[:2] == (first.position, "input")]
     is_skipped = any((item.position, item.role) == (first.position, "input") for item in step.skipped)
-    is_regrouped = any(item.is_in_doubt for item in own)
+    is_regrouped = pair.own.execution.counts["input"] != pair.other.execution.counts["input"]
     if not own:
         inputs.facts.append(Fact("compare.inputs_not_compared"))
-    elif is_regrouped:
-        inputs.facts.append(Fact("compare.other_inputs"))
-    elif unrecorded or is_skipped or inputs.arguments:
+    elif doubtful := [item.tensor.index for item in own if item.is_unexplained]:
+        inputs.facts.append(Fact("compare.other_inputs", index=doubtful[0]))
+    elif unrecorded or is_skipped or is_regrouped or inputs.arguments:
         inputs.facts.append(Fact("compare.some_inputs_agree"))
     else:
         inputs.agree = True
-        inputs.facts.append(Fact("compare.inputs_agree"))
+        is_weak = any(item.tensor.from_statistics for item in own)
+        inputs.facts.append(Fact("compare.statistics_agree") if is_weak else Fact("compare.inputs_agree"))
     strided = (item for item in pair.own.tensors if item.role == "input" and item.strides)
     inputs.facts += [
         Fact("compare.strided", index=item.index, shape=list(item.shape), strides=list(item.strides))
         for item in strided
     ][:_LISTED]
     return inputs
+
+
+def argument_notes(pair: Pair) -> Iterator[tuple[str, Fact]]:
+    """By name, the numbers that differ. Rounding may hide what a wrong one does."""
+    mine, golden = pair.own.record.arguments, pair.other.record.arguments
+    for name, own, other in _differing_arguments(pair.own, pair.other) if mine != golden else ():
+        if _SMALL_FLOAT.fullmatch(own or "") or _SMALL_FLOAT.fullmatch(other or ""):
+            argument = Fact("compare.argument", name=name, mine=_value(own), golden=_value(other))
+            yield name, Fact("compare.in_operator", operator=pair.own.execution.op_name, fact=argument)
 
 
 def _differing_input(first: ComparedTensor, parameter: str, writer: str, step: ComparedStep) -> Inputs:

@@ -13,11 +13,11 @@ from gedump.comparison.overflows import mark_overflows
 from gedump.comparison.pair import Pair
 from gedump.comparison.patterns import top1
 from gedump.comparison.reach import Differing, Standing
-from gedump.comparison.readings import Reading
-from gedump.comparison.tensor_pairs import Pairing
-from gedump.comparison.tensors import ComparedTensor, Place, Unmatched
+from gedump.comparison.readings import ComparedStep, Reading
+from gedump.comparison.tensors import ComparedTensor, Place
 from gedump.comparison.ties import tie_in
 from gedump.comparison.tracing import Tracer
+from gedump.comparison.updates import wrong_update
 from gedump.records.facts import Fact
 from gedump.values.operators import Kind, kind_of
 
@@ -48,14 +48,6 @@ class Limits(NamedTuple):
         return found
 
 
-class ComparedStep(NamedTuple):
-    pairing: Pairing
-    readings: list[Reading]
-    skipped: list[Unmatched]
-    earlier: int
-    """How many steps both runs had made before it."""
-
-
 class Note(NamedTuple):
     earlier: int
     place: Place
@@ -77,26 +69,25 @@ class Judge:
     limits: Limits
     notes: list[Note]
     top1_shares: list[float]
-    missed: tuple[range, ...] = ()
-    """The steps that were not compared, counted as in `ComparedStep.earlier`."""
     _carried: Error = field(default_factory=Error)
     _steps: deque[ComparedStep] = field(default_factory=lambda: deque(maxlen=2))
     _next: int = 0
     _trains: bool = False
 
     def suspect_in(self, step: ComparedStep) -> Suspect | None:
-        missed = range(self._next, step.earlier)
-        if missed:
-            self.missed += (missed,)
-        self._next = step.earlier + 1
+        missed, self._next = step.earlier - self._next, step.earlier + 1
         self._steps.appendleft(step)
         first, last = step.readings[0].tensor, step.readings[-1].tensor
+        if missed > 0:
+            gap = range((first.step or 0) - missed, first.step or 0)
+            span = "-".join(map(str, sorted({gap[0], gap[-1]})))
+            self.notes.append(Note(step.earlier - 1, first.place, Fact("compare.steps_not_kept", span=span)))
         if self.limits.decide_alone:
             return _first_of(map(self._past_the_limits, step.readings))
         if not step.pairing.is_ordered or first.place[:2] == last.place[:2]:
             return _first_of(map(self._wrong_by_itself, step.readings)) or self._other_choices(step.readings)
         mark_overflows(step.readings, step.pairing)
-        tracer = self._tracer(step, len(missed))
+        tracer = self._tracer(step, missed)
         differing = tracer.trace(step.pairing.mine)
         self._carried = tracer.forward._replace(rounding=tracer.so_far.rounding)
         self._note_what_does_no_harm(step, differing)
@@ -104,8 +95,15 @@ class Judge:
         for item in lasting:
             for reading in item.reading, *item.copies:
                 reading.tensor.diverges = True
+        if (
+            self._trains
+            and not missed
+            and len(self._steps) > 1
+            and (found := wrong_update(self._steps[1], step))
+        ):
+            return _first_of([Suspect(found[0].tensor, "jump", [found[1]])])
         if lasting:
-            return self._blamed(lasting[0])
+            return self._blamed(lasting[0], differing)
         return self._drift(tracer.results) or self._other_choices(tracer.results)
 
     def _past_the_limits(self, reading: Reading) -> Suspect | None:
@@ -134,6 +132,8 @@ class Judge:
         self.notes.append(Note(self._steps[0].earlier, tensor.place, fact))
 
     def _note_what_does_no_harm(self, step: ComparedStep, differing: Sequence[Differing]) -> None:
+        if exponent := step.pairing.loss_scale.exponent:
+            self._note(step.readings[0].tensor, Fact("compare.loss_scale", factor=2.0**exponent))
         for tensor in [
             item.reading.tensor for item in differing if item.standing > Standing.NOISE and not item.lasts
         ][:1]:
@@ -141,14 +141,18 @@ class Judge:
         for tensor in [item.tensor for item in step.readings if item.is_harmless][:1]:
             self._note(tensor, Fact("compare.harmless_inf", operator=tensor.op_name))
 
-    def _blamed(self, first: Differing) -> Suspect:
+    def _blamed(self, first: Differing, differing: Sequence[Differing]) -> Suspect:
         tensor = first.reading.tensor
-        if kind_of(str(tensor.op_type)) is Kind.RANDOM:
-            return Suspect(tensor, "random", [first.reason])
-        scores = islice(self._floats_before(tensor), _SCORES_TRIED)
-        if first.reading.is_exact and (tie := tie_in(self._steps[0].pairing.pair_at(tensor), scores)):
-            return Suspect(tensor, "tie", [tie])
-        return Suspect(tensor, "jump", [first.reason])
+        # A router's choice reaches its experts through code that is not recorded.
+        causes = differing[: differing.index(first)] if first.standing is Standing.OPEN else []
+        for choices in [item.reading.tensor for item in (*causes, first) if item.reading.is_exact][-1:]:
+            scores = islice(self._floats_before(choices), _SCORES_TRIED)
+            if tie := tie_in(self._steps[0].pairing.pair_at(choices), scores):
+                choices.diverges = True
+                return Suspect(choices, "tie", [tie])
+        return Suspect(
+            tensor, "random" if kind_of(str(tensor.op_type)) is Kind.RANDOM else "jump", [first.reason]
+        )
 
     def _floats_before(self, tensor: ComparedTensor) -> Iterator[Pair]:
         """The latest first."""
@@ -162,7 +166,7 @@ class Judge:
         """Errors that only add up count if they take the last output past the limits."""
         past = list(filter(None, map(self._past_the_limits, results)))
         if past and past[-1].tensor.position < results[-1].tensor.position:
-            self._note(past[0].tensor, Fact("compare.not_in_last_output", operator=past[0].tensor.op_name))
+            self._note(past[0].tensor, Fact("compare.not_in_last_output", tensor=past[0].tensor.named()))
             return None
         return _first_of(item._replace(cause="drift") for item in past)
 

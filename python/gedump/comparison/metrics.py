@@ -22,7 +22,7 @@ _MAX_BYTES_IN_MEMORY = 64 << 20
 
 
 class Measured(msgspec.Struct, gc=False):
-    metrics: dict[str, int | float | Moments | None]
+    metrics: dict[str, Any]
     """By their names in `ComparedTensor`."""
     traits: Traits
     nan_on_both: int
@@ -53,6 +53,7 @@ def _measured(payloads: list[tuple[Payload, Payload]], all_metrics: bool) -> lis
 
 def by_values(pair: Pair, measured: Measured) -> Reading:
     tensor = _located(pair, **measured.metrics)
+    tensor.standard_deviation = msgspec.convert(tensor.standard_deviation, Moments | None)
     return reading_of(pair, tensor, measured.traits, is_identical=tensor.severity == 0)
 
 

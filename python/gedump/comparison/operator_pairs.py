@@ -41,6 +41,8 @@ class Placed:
     signature: int = 0
     """A hash of its outputs' shapes."""
     is_gradient: bool = False
+    is_aligned: bool = False
+    """Whether its twin is a guess, because one run calls the operator more often."""
     kept: tuple[Execution, list[Tensor]] | None = None
 
     def fingerprint(self) -> object:
@@ -104,6 +106,8 @@ def aligned(mine: Sequence[Placed], golden: Sequence[Placed]) -> dict[Placed, Pl
     twins = {item: by_name[item.key, item.number] for item in mine if (item.key, item.number) in by_name}
     own, others = (Counter(item.key for item in side) for side in (mine, golden))
     uneven = {key for key in own.keys() & others.keys() if own[key] != others[key]}
+    for item in mine:
+        item.is_aligned = item.key in uneven
     if uneven:
         twins = {item: twin for item, twin in twins.items() if item.key not in uneven}
         tokens: list[Callable[[Placed], Hashable]] = [

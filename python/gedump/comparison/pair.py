@@ -19,6 +19,8 @@ class Pair(NamedTuple):
     golden: Tensor
     is_joined: bool = False
     """Whether the parts of several ranks were put together for it."""
+    is_in_doubt: bool = False
+    """Whether it may be another quantity in each run."""
 
     @property
     def place(self) -> Place:

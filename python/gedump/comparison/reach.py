@@ -44,6 +44,14 @@ class Differing:
     copies: list[Reading] = field(default_factory=list)
     """The same tensor as the input of modules."""
 
+    @property
+    def leaves_the_blame(self) -> bool:
+        """If it may be another quantity in each run, only an input that is not in doubt can confirm it."""
+        inputs = (
+            item.reading for item in self.holders if item.reason and item.reading.tensor.role == "input"
+        )
+        return self.lasts and self.is_read and all(item.is_in_doubt for item in (self.reading, *inputs))
+
     def ends_in(self, result: Reading) -> bool:
         size = 1 if self.reading.is_exact else min(1, self.reading.tensor.severity)
         # A single number may be close by chance, and statistics may be close where the values are not.
@@ -67,8 +75,12 @@ class Reach:
     def differs(self, value: Value, reading: Reading, reason: Fact, standing: Standing) -> None:
         is_models_result = bool(value.node.encloses and not value.node.module and not value.is_input)
         lasts = is_models_result or reading.is_harmless is False
+        reading.is_unexplained = True
         self._add(
             value, Differing(reading, reason, Standing.OPEN if reading.is_in_doubt else standing, lasts)
+        )
+        reading.is_in_doubt |= not value.is_input and any(
+            item.reading.is_in_doubt for item in self._sources(value)
         )
 
     def is_not_compared(self, value: Value) -> None:
@@ -84,11 +96,9 @@ class Reach:
         return False
 
     def finish(self) -> list[Differing]:
-        """One that may be another quantity in each run leaves the blame to its reader."""
         for item in reversed(self._found):
             item.lasts |= not item.is_read or any(holder.lasts for holder in item.holders)
-        judged = (item for item in self._found if item.reason)
-        return [item for item in judged if not (item.lasts and item.is_read and item.reading.is_in_doubt)]
+        return [item for item in self._found if item.reason and not item.leaves_the_blame]
 
     def _sources(self, value: Value) -> list[Differing]:
         return list(filter(None, (self._differing.get(edge.source) for edge in value.edges)))

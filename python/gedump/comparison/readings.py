@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 from functools import cache
+from typing import NamedTuple
 
 import msgspec
 
 from gedump.comparison.pair import Pair
-from gedump.comparison.tensors import ComparedTensor
+from gedump.comparison.tensor_pairs import Pairing
+from gedump.comparison.tensors import ComparedTensor, Unmatched
 from gedump.records.dtypes import dtype_named
 from gedump.values.tolerance import EXACT, QUANTIZED, Precision, precision_of
 
@@ -34,7 +36,7 @@ class Reading(msgspec.Struct, gc=False):
     is_identical: bool
     is_weight: bool
     is_in_doubt: bool
-    """It is only handed over, in calls whose tensors differ in number. So it may be another quantity."""
+    is_unexplained: bool = False
     is_harmless: bool | None = None
     """For an overflow in one of the runs."""
 
@@ -63,13 +65,17 @@ class Reading(msgspec.Struct, gc=False):
         return self.precision.relative if dtype_named(str(self.tensor.mine.dtype)).bits > 8 else 0
 
 
+class ComparedStep(NamedTuple):
+    pairing: Pairing
+    readings: list[Reading]
+    skipped: list[Unmatched]
+    earlier: int
+    """How many steps both runs had made before it."""
+
+
 def reading_of(pair: Pair, tensor: ComparedTensor, traits: Traits, *, is_identical: bool) -> Reading:
-    role = tensor.role
-    is_regrouped = pair.own.execution.counts[role] != pair.other.execution.counts[role]
-    is_weight = bool(pair.parameter)
-    is_handed_over = not is_weight if role == "input" else pair.own.record.encloses > 0
     precision = _precision(pair.mine.dtype, pair.golden.dtype)
-    return Reading(tensor, traits, precision, is_identical, is_weight, is_regrouped and is_handed_over)
+    return Reading(tensor, traits, precision, is_identical, bool(pair.parameter), pair.is_in_doubt)
 
 
 @cache

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Literal
 
 from gedump.comparison.call_pairs import Ranks, group_of, pairs_of_calls
+from gedump.comparison.loss_scale import LossScale
 from gedump.comparison.operator_pairs import Fetched, Key, Placed, Slot, aligned
 from gedump.comparison.pair import Pair
 from gedump.comparison.step_pairs import Match
@@ -51,6 +52,7 @@ class _Sequence:
         self.writers: dict[str, list[tuple[Placed, int]]] = defaultdict(list)
         """By the name of a tensor in the model's graph."""
         self.group: Group | None = None
+        self.has_float16 = False
         self.models = {step.where.model for step in steps}
         for position, (step, row, record) in enumerate(in_order(steps)):
             tensors, problem = whole_tensors(record)
@@ -67,6 +69,7 @@ class _Sequence:
             if position < _KEPT:
                 placed.kept = record, tensors
             self.group = self.group or group_of(tensors)
+            self.has_float16 |= any(tensor.dtype == "FLOAT16" for tensor in tensors)
             self.roles.update(tensor.role for tensor in tensors)
             self.fused += [(placed, tensor) for tensor in tensors if tensor.original_op]
 
@@ -93,7 +96,7 @@ class Pairing:
         self.mine = _Sequence(match.mine, match.hosts[0], problems)
         self.golden = _Sequence(match.golden, match.hosts[1], problems)
         self._ranks = Ranks(shards[0], self.mine.group), Ranks(shards[1], self.golden.group)
-        self._any_name = any_name
+        self._any_name, self.loss_scale = any_name, LossScale()
         self._exact_names = self.mine.names() & self.golden.names()
         self._models = self.mine.models & self.golden.models
         for side in self.mine, self.golden:
@@ -129,6 +132,8 @@ class Pairing:
         twin = same_name.fetch() if same_name else None
         if twin and own.record.source == twin.record.source == "module dump":
             pairs = pairs_of_calls(own, twin, self._ranks)
+            if execution.is_gradient and (self.mine.has_float16 or self.golden.has_float16):
+                pairs = list(map(self.loss_scale.removed_from, pairs))
         else:
             pairs = self._pairs_in_a_graph(own, twin)
         for pair in pairs:

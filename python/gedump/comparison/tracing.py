@@ -82,26 +82,29 @@ class Tracer:
             # An update's error lies in just the rows and directions that the inputs use.
             self._errors[value] = largest([self._errors.get(value, Error()), self._updates])
         else:
-            self._judge(value, reading, Error(rounding=self.so_far.rounding), Standing.WRONG, is_once=True)
+            # A module that calls others may hold a weight that it does not use.
+            standing = Standing.OPEN if value.node.encloses else Standing.WRONG
+            self._judge(value, reading, Error(rounding=self.so_far.rounding), standing, is_once=True)
 
     def _visit_output(self, value: Value, reading: Reading, main: Error | None) -> None:
         """`main` is the error of the operator's largest output, if this is another and that one agrees."""
         node, given = value.node, self._inherited(value)
         is_shown = bool(node.inputs) and not node.has_unrecorded
         if not is_shown:
-            given = largest([given, self.so_far, self._latest if node.kind is Kind.REDUCING else Error()])
+            given = largest(
+                [given, self.so_far, self._latest if node.kind in (Kind.REDUCING, Kind.SOFTMAX) else Error()]
+            )
         if main:
             # It may be a sum that cancels, such as a mean or a bias's gradient.
             given = largest([given, Error(absolute=main.absolute, total=main.total)])
         elif keeps_relative_errors(node.op_type):
             given = given.relative()
+        if node.is_gradient or "sum" in node.op_type.lower():
+            given = largest([given, Error(absolute=given.total / math.sqrt(max(1, reading.tensor.count)))])
         if node.is_gradient:
             # Rounding moves a few values across a kink such as ReLU's, and their gradients change wholly.
-            kinks, summed = (
-                math.sqrt(self.so_far.rounding),
-                given.total / math.sqrt(max(1, reading.tensor.count)),
-            )
-            given = largest([given, Error(kinks, kinks, absolute=summed)])
+            kinks = math.sqrt(self.so_far.rounding)
+            given = largest([given, Error(kinks, lean=kinks)])
         # Beside values that agree, other indexes are those of ties.
         standing = Standing.NOISE if main and reading.is_exact else Standing.WRONG
         self._judge(
@@ -131,9 +134,10 @@ class Tracer:
         error, reading = self._errors.get(value), self._readings.get(value.place)
         if not error or not reading or reading.is_weight or value.node.kind is Kind.REDUCING:
             return
-        self._latest = Error(absolute=error.absolute)
+        self._latest = Error(absolute=error.absolute, total=error.total)
         self._coarsest = max(self._coarsest, Error(rounding=reading.rounding))
-        if reading.distance and not objection(reading, self.so_far):
+        is_rounded = reading.distance or reading.tensor.mine.dtype != reading.tensor.golden.dtype
+        if is_rounded and not objection(reading, self.so_far):
             self.so_far = largest([self.so_far, error.relative(), Error(error.rounding / 2)])
         if not self._has_gradients:
             self.forward = self.so_far

@@ -57,6 +57,7 @@ class Shards:
         known = [part for part in parts if part and part.stats and part.dtype == tensor.dtype]
         if len(known) < len(parts):
             return None
+        known[0].splits = tuple(splits)
         return _added(known, split) if split.is_partial else _joined(known, split)
 
 
@@ -96,7 +97,7 @@ def _added(parts: list[Tensor], split: Split) -> Tensor | None:
     figures, divisor = _figures(parts), len(parts) if split.kind == "avg" else 1
     total = sum(item.sum for item in figures) / divisor
     stats = Stats(figures[0].count, math.nan, math.nan, total, math.nan, **_bad_counts(figures))
-    whole = replace(_plain(parts[0]), stats=stats, checksum="")
+    whole = replace(parts[0].plain(), stats=stats, checksum="")
     if not _have_values(parts):
         return replace(whole, state="statistics")
     return _Summed(**asdict(whole), terms=parts, divisor=divisor)
@@ -120,12 +121,7 @@ def _joined(parts: list[Tensor], split: Split) -> Tensor | None:
     )
     shape = (*parts[0].shape[:axis], end, *parts[0].shape[axis + 1 :])
     size = sum(part.size for part in parts)
-    whole = replace(_plain(parts[0]), layout=Layout("ND", shape), size=size, stats=stats, checksum="")
+    whole = replace(parts[0].plain(), layout=Layout("ND", shape), size=size, stats=stats, checksum="")
     if split.kind == "scattered" or not _have_values(parts):
         return replace(whole, state="statistics")
     return Merged(**asdict(whole), parts=placed)
-
-
-def _plain(tensor: Tensor) -> Tensor:
-    """Without what a subclass adds."""
-    return Tensor(**{name: getattr(tensor, name) for name in Tensor.__struct_fields__})

@@ -229,6 +229,10 @@ class Tensor(msgspec.Struct, kw_only=True, gc=False):
             data = data.view(f"V{bits // 8}").reshape(self.shape, order="F").ravel().view("u1")
         return _core.unpack(data, self.dtype, count) if bits < 8 else data
 
+    def plain(self) -> Tensor:
+        """Without what a subclass adds."""
+        return Tensor(**{name: getattr(self, name) for name in Tensor.__struct_fields__})
+
     def stored_in(self) -> Span:
         return self.span or Span(os.fsencode(self.path))
 

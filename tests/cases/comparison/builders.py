@@ -39,8 +39,8 @@ def three_percent_is_above_the_rounding_of_bfloat16(root):
     write(root, *(off(*row, ml_dtypes.bfloat16) for row in [("Add", 0), ("Mul", 0.03), ("Add", 0.03)]))
 
 
-@case(None)
-def one_percent_is_within_the_rounding_of_bfloat16(root):
+@case("jump", "Mul1")
+def a_factor_of_one_percent_is_no_rounding_of_bfloat16(root):
     write(root, *(off(*row, ml_dtypes.bfloat16) for row in [("Add", 0), ("Mul", 0.01), ("Add", 0.01)]))
 
 
@@ -51,7 +51,7 @@ def a_sum_that_is_far_off_is_blamed(root):
 
 @case(None)
 def a_sum_that_cancels_is_not_blamed(root):
-    write(root, off("Add", 0), off("ReduceSum", 0.01), off("Mul", 0))
+    write(root, off("Add", 0), ("ReduceSum", 1.01e-5 * BASE, 1e-5 * BASE), off("Mul", 0))
 
 
 @case(None)

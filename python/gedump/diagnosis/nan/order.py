@@ -123,8 +123,10 @@ class Guesser:
         own, other, kind = self.marks[value], self.marks[source], value.node.kind
         if other.taint is Taint.NAN and own.taint is not Taint.NAN:
             return False  # A NaN never turns back into a number.
+        # A view, such as RoPE's half, is not dumped. It is the likelier source of a NaN than the operator is.
+        is_a_part = other.taint is Taint.NAN and not _size(source) % _size(value)
         if not value.is_input and kind in (Kind.ELEMENTWISE, Kind.DIVIDING) and _size(value) % _size(source):
-            return False  # It can only broadcast its inputs.
+            return is_a_part  # Otherwise it can only broadcast its inputs.
         return explains(other, own, value)
 
     def _close_what_it_read(self, node: Node, held: list[Value]) -> None:

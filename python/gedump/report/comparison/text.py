@@ -63,8 +63,6 @@ def _operator(tensor: ComparedTensor) -> str:
 
 def _culprit(first: Divergence) -> str:
     operator = _operator(first)
-    if first.golden.op_name != first.op_name:
-        operator += f", against {first.golden.op_name}"
     if first.cause == "drift":
         return "no single operator: small errors add up"
     if first.cause == "tie":
@@ -76,8 +74,12 @@ def _culprit(first: Divergence) -> str:
     if first.inputs_agreed is False:
         return f"unknown: the values differed before {operator} ran"
     if first.arguments:
-        return f"{operator}, which has another {', '.join(abridged(first.arguments, _EXAMPLES))}"
-    return f"{operator}, or {first.writer}, which wrote to its input" if first.writer else operator
+        return f"{operator}, with a different {', '.join(map(repr, first.arguments[:_EXAMPLES]))}"
+    if first.writer:
+        return f"{operator}, or {first.writer}, which wrote to its input"
+    return (
+        operator if first.golden.op_name == first.op_name else f"{operator}, against {first.golden.op_name}"
+    )
 
 
 def _divergence_rows(comparison: Comparison, first: Divergence) -> Rows:
