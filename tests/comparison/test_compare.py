@@ -68,6 +68,29 @@ def test_the_metrics_agree_with_numpy(tmp_path, count, dtypes, scale):
     assert tensor.standard_deviation.golden_mean == pytest.approx(y.astype(np.float64).mean())
 
 
+@pytest.mark.parametrize(
+    ("dtype", "scale", "error"),
+    [(np.float16, 1, 1e-3), (ml_dtypes.bfloat16, 50, 1), (np.float32, 1e-25, 0.1), (np.float32, 1e20, 0.1)],
+)
+@pytest.mark.parametrize("count", [1 << 20, (1 << 20) + 5])
+def test_the_metrics_of_a_large_tensor_agree_with_numpy(tmp_path, dtype, scale, error, count):
+    golden = noise(count) * scale
+    x, y = (golden + noise(count, seed=1) * scale * error).astype(dtype), golden.astype(dtype)
+    (tensor,) = compare_one(tmp_path, x, y, all_metrics=True).tensors
+    expected = reference(x, y)
+    assert expected.pop("kullback_leibler_divergence") == pytest.approx(
+        tensor.kullback_leibler_divergence, rel=1e-4
+    )
+    assert {name: getattr(tensor, name) for name in expected} == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
+def test_one_odd_value_in_a_large_tensor_is_found(odd):
+    golden = noise(1 << 20, dtype=np.float16)
+    mine = np.where(np.arange(golden.size) == 70_000, np.float16(odd), golden)
+    assert gedump.compare(mine, golden).first_divergence.one_sided == 1
+
+
 def test_a_tensor_that_spans_several_threads_is_summed_whole(tmp_path):
     golden = noise(5_000_001, dtype=np.float16)
     mine = golden.copy()

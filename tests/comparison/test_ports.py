@@ -265,3 +265,77 @@ def test_tokens_that_differ_after_a_near_tie_have_no_culprit(compare, options):
 def test_a_wrong_choice_from_equal_logits_is_no_tie(compare):
     first = compare(generator([5, 4], torch.argmin), generator([5, 4]), generate).first_divergence
     assert (first.cause, first.inputs_agreed) == ("jump", False)
+
+
+def experts(nudge):
+    """Token 3 has nearly equal scores for experts 0 and 1."""
+
+    def route(x):
+        scores = x[:, :4].clone()
+        scores[3, :2] = torch.tensor([9, 9 + nudge], dtype=x.dtype)
+        return scores, scores.argmax(-1)
+
+    model = Calling(lambda x: model.act(x * (1 + model.router(x)[1][:, None])))
+    model.router, model.act = Calling(route), nn.SiLU()
+    return model
+
+
+def test_a_router_that_breaks_a_near_tie_the_other_way_is_no_culprit(compare):
+    result = compare(experts(0.06), experts(-0.06), lambda model: model(torch.randn(9, WIDTH).bfloat16()))
+    assert (result.first_divergence.cause, result.first_divergence.op_name) == (
+        "tie",
+        "Module.router.Calling.forward.0",
+    )
+
+
+def gated(activation, is_fused):
+    torch.manual_seed(0)
+
+    def forward(x):
+        both = model.up(x)
+        return model.down(model.act(both) if is_fused else model.act(both[:, :WIDTH]) * both[:, WIDTH:])
+
+    model = Calling(forward)
+    model.up, model.down = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(WIDTH, WIDTH)
+    model.act = Calling((lambda x: activation(x[:, :WIDTH]) * x[:, WIDTH:]) if is_fused else activation)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("activation", "culprit"), [(F.silu, None), (F.relu, "Module.act.Calling.forward.0")]
+)
+def test_a_fused_activation_is_judged_by_what_the_next_layer_gets(compare, activation, culprit):
+    runs = gated(activation, is_fused=True).bfloat16(), gated(F.silu, is_fused=False)
+    result = compare(*runs, lambda model: model(torch.randn(9, WIDTH).to(model.up.weight.dtype)))
+    assert (result.exit_status, result.first_divergence and result.first_divergence.op_name) == (
+        bool(culprit),
+        culprit,
+    )
+
+
+def test_a_number_that_differs_is_a_note_if_rounding_hides_its_effect(compare):
+    mine = Norm()
+    mine.eps = 1e-5
+    result = compare(mine, Norm(), lambda model: model(torch.randn(4, WIDTH).bfloat16()))
+    assert (result.exit_status, result.notes[-1]) == (
+        0,
+        "Module.Norm.forward.0: eps is 1e-05 in mine, and 1e-06 in golden",
+    )
+
+
+def test_a_weight_that_nothing_uses_may_differ(compare):
+    runs = gated(F.silu, is_fused=False).bfloat16(), gated(F.silu, is_fused=False)
+    for seed, model in enumerate(runs):
+        model.unused = nn.Parameter(torch.randn(9) + seed)
+    assert (
+        compare(*runs, lambda model: model(torch.randn(9, WIDTH).to(model.up.weight.dtype))).exit_status == 0
+    )
+
+
+@pytest.mark.parametrize("is_quantized", [True, False])
+def test_a_weight_in_int8_explains_the_error_of_quantizing(compare, is_quantized):
+    golden, mine = nn.Linear(WIDTH, WIDTH, bias=False), nn.Linear(WIDTH, WIDTH, bias=False)
+    steps = (golden.weight.data * 1000).round()
+    mine.weight = nn.Parameter(steps.char() if is_quantized else golden.weight.data, requires_grad=False)
+    mine.forward = lambda x: x @ steps.T / 1000
+    assert compare(mine, golden, lambda model: model(torch.randn(9, WIDTH))).exit_status == (not is_quantized)

@@ -79,3 +79,33 @@ def test_a_resumed_run_differs_if_it_has_lost_the_optimizers_state(tmp_path, has
     result = gedump.compare(tmp_path / "mine", golden, step_offset=3)
     assert result.exit_status == (0 if has_its_state else 1)
     assert has_its_state or (result.first_divergence.step, result.first_divergence.parameter) == (1, "weight")
+
+
+@pytest.mark.parametrize("rate", [0, 3e-4])
+def test_a_wrong_update_is_found_though_it_is_smaller_than_the_rounding_of_the_weights(tmp_path, rate):
+    mine = record(tmp_path / "mine", network(), 2, rate, is_mixed=True, tensors=True)
+    first = gedump.compare(mine, record(tmp_path / "golden", network(), 2, tensors=True)).first_divergence
+    assert (first.step, first.parameter, "the update before this step" in first.evidence[0]) == (
+        1,
+        "weight",
+        True,
+    )
+
+
+@pytest.mark.parametrize("options", RECORDS, ids=str)
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_loss_scale_is_no_difference_and_hides_none(tmp_path, factor, options):
+    for side, is_half in ("mine", True), ("golden", False):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 32))
+        model[0].weight.register_hook(lambda gradient, times=factor**is_half: times * gradient)
+        scaler = torch.amp.GradScaler("cpu", 1024, enabled=is_half)
+        with gedump.watch(model, tmp_path / side, **options):
+            with torch.autocast("cpu", torch.float16, enabled=is_half):
+                result = model(torch.randn(16, 32))
+            scaler.scale(result.float().square().mean()).backward()
+    result = gedump.compare(tmp_path / "mine", tmp_path / "golden")
+    first = result.first_divergence
+    hook = "Aten.mul.4.backward" if "operators" in options else "Module.0.Linear.parameters_grad.0"
+    assert (first and first.op_name) == (None if factor == 1 else hook)
+    assert "loss scale is 1024 times" in "".join(result.notes)

@@ -235,6 +235,14 @@ def test_the_logarithm_of_zero_on_another_branch_does_not_end_an_overflow(tmp_pa
     assert gedump.analyze(tmp_path).verdict.op_name == "value"
 
 
+def test_a_nan_in_half_of_a_tensor_is_no_new_origin(tmp_path):
+    """RoPE negates a view, and views are not dumped."""
+    folder, half = step(tmp_path), values(NAN).reshape(2, -1)[0] * NAN
+    for name, array in ("MatMul", values(NAN)), ("Neg", half), ("Concat", values(NAN)):
+        folder.op(name, array, op_type=name)
+    assert gedump.analyze(tmp_path).verdict.op_name == "MatMul"
+
+
 def test_a_nan_row_that_waits_for_a_later_reader_is_no_new_origin(tmp_path):
     folder, normed, key = step(tmp_path), values(), values()
     normed[3] = key[3] = NAN

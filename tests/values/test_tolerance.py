@@ -81,3 +81,12 @@ def test_noise_hides_no_factor_that_many_rows_share(rows, lean_of_a_row, limit):
 )
 def test_where_an_operator_may_round(name, expected):
     assert rounding_of(name, is_builtin=True) is expected
+
+
+@pytest.mark.parametrize(
+    "name", ["float64", "float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"]
+)
+def test_the_table_of_floats_agrees_with_ml_dtypes(name):
+    info = ml_dtypes.finfo(getattr(ml_dtypes, name, name))
+    floor = info.smallest_subnormal if float(info.smallest_normal) > 1e-30 else info.smallest_normal
+    assert precision_of(name) == (float(info.eps) / 2, float(floor))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -33,10 +33,8 @@ class Ranks(NamedTuple):
         ]
         if self.group and len(axes) == 1 and not tensor.splits:
             # An operator may get the axes of the batch and of the heads as one.
-            kind: Literal["shard", "scattered"] = (
-                "scattered" if "." in call.record.op_type.removesuffix(".backward") else "shard"
-            )
-            tensor = replace(tensor, splits=(Split(kind, axes[0], self.group),))
+            split = Split("shard" if call.record.is_module else "scattered", axes[0], self.group)
+            tensor = replace(tensor, splits=(split,))
         return self.shards.whole(call.execution.step, call.execution.row, tensor, tensor.splits)
 
 
@@ -73,7 +71,7 @@ def _is_in_doubt(pair: Pair, has_other_sizes: bool) -> bool:
     own, role = pair.own.execution, pair.mine.role
     is_regrouped = own.counts[role] != pair.other.execution.counts[role]
     # Autograd runs its operators in no fixed order.
-    is_of_autograd = own.is_gradient and not own.alias.endswith("//backward")
+    is_of_autograd = own.is_gradient and not pair.own.record.is_module
     if role == "input":
         return not pair.parameter and (is_regrouped or own.is_aligned or is_of_autograd)
     if has_other_sizes:

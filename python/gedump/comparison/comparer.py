@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,36 +9,28 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gedump.comparison.coverage import Coverage
-from gedump.comparison.difference import Difference, difference_of, first_change
-from gedump.comparison.inputs import argument_notes
-from gedump.comparison.judge import Judge, Limits, Note, Suspect
+from gedump.comparison.difference import Difference, difference_of
+from gedump.comparison.judge import Judge, Limits, Suspect
 from gedump.comparison.metrics import Measured, by_statistics, by_values, measure
+from gedump.comparison.notes import Notes
 from gedump.comparison.operator_pairs import Placed
 from gedump.comparison.pair import Pair, why_not_comparable
 from gedump.comparison.readings import ComparedStep, Reading
 from gedump.comparison.step_pairs import Device, Side, contents, match_steps, surplus_runs
 from gedump.comparison.tensor_pairs import Pairing
-from gedump.comparison.tensors import ComparedTensor, Place, Skipped
+from gedump.comparison.tensors import ComparedTensor, Order, Skipped
 from gedump.job.shards import Shards
-from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact, at_most
 from gedump.storage.batch import Progress, ReadError, batches
-
-_INEXACT, _NAN_ON_BOTH, _PADDING = (
-    Fact("compare.inexact"),
-    Fact("compare.nan_on_both"),
-    Fact("compare.padding"),
-)
-_STATISTICS = Fact("compare.statistics")
 
 
 class _Found(NamedTuple):
     suspect: Suspect
     step: ComparedStep
 
-    def how_far(self) -> tuple[bool, int, Place]:
+    def how_far(self) -> tuple[bool, Order]:
         """Hosts' clocks differ, so devices are compared by how far they had come."""
-        return self.suspect.cause == "drift", self.step.earlier, self.suspect.tensor.place
+        return self.suspect.cause == "drift", (self.step.earlier, self.suspect.tensor.place)
 
 
 def _problems_of(side: Side) -> list[Fact]:
@@ -59,12 +50,9 @@ class Comparer:
         self.skipped: list[Skipped] = []
         self.difference: Difference | None = None
         self.problems = _problems_of(mine) + _problems_of(golden)
-        self._remarks: dict[Fact, list[ComparedTensor]] = defaultdict(list)
+        self.notes = at_most(6, list(dict.fromkeys(mine.store.notes + golden.store.notes)))
         self._coverage: dict[Device, Coverage] = defaultdict(Coverage)
-        self._changes: list[Note] = []
-        self._notes: list[Note] = []
-        self._first_notes: dict[str, Fact] = {}
-        self._argument_notes: dict[str, Fact] = {}
+        self._notes = Notes()
 
     def run(self, step_offset: int, progress: Progress | None) -> None:
         if not (self.mine.store.steps and self.golden.store.steps):
@@ -72,35 +60,13 @@ class Comparer:
         self.problems += surplus_runs(self.mine, self.golden)
         found = min(self._suspects(step_offset, progress), key=_Found.how_far, default=None)
         self.skipped.sort(key=lambda one: (one.item.mine is None, one.item.step or 0, one.item.position))
-        self._choose_notes(found.how_far()[1:] if found else (math.inf, (0, "", 0)))
         if found:
             self.difference = difference_of(*found)
+            self.notes += self._notes.told(found.how_far()[1], self.difference.inputs.arguments)
         else:
-            self.problems += [
-                Fact("files.message", file=self.mine.root, message=gap) for gap in self._gaps(step_offset)[:3]
-            ]
-
-    def _choose_notes(self, end: tuple[float, Place]) -> None:
-        """The first of each kind, unless it follows from the first difference."""
-        if all(tensor.mine.dtype == tensor.golden.dtype for tensor in self.tensors):
-            self._notes += self._changes
-        for note in sorted(self._notes, key=lambda note: note[:2]):
-            if note[:2] < end:
-                self._first_notes.setdefault(note.fact.name, note.fact)
-
-    @property
-    def notes(self) -> list[Fact]:
-        notes = at_most(6, list(dict.fromkeys(self.mine.store.notes + self.golden.store.notes)))
-        for remark, tensors in self._remarks.items():
-            if remark in (_PADDING, _INEXACT):
-                tensors = [tensor for tensor in tensors if tensor.diverges == (remark is _PADDING)]
-            if tensors:
-                notes.append(
-                    Fact("compare.remark", remark=remark, count=len(tensors), operator=tensors[0].op_name)
-                )
-        named = self.difference.inputs.arguments if self.difference else []
-        arguments = [note for name, note in self._argument_notes.items() if name not in named]
-        return [*notes, *self._first_notes.values(), *at_most(4, arguments)]
+            self.notes += self._notes.told(None, ())
+            gaps = self._gaps(step_offset)[:3]
+            self.problems += [Fact("files.message", file=self.mine.root, message=gap) for gap in gaps]
 
     def _suspects(self, step_offset: int, progress: Progress | None) -> Iterator[_Found]:
         steps = self._compared_steps(step_offset, progress)
@@ -109,7 +75,7 @@ class Comparer:
             for step in of_one_device:
                 if suspect := judge.suspect_in(step):
                     yield _Found(suspect, step)
-                self._changes += filter(None, [first_change(step)])
+                self._notes.add_step(step)
 
     def _compared_steps(self, step_offset: int, progress: Progress | None) -> Iterator[ComparedStep]:
         sides = self.mine, self.golden
@@ -139,8 +105,7 @@ class Comparer:
     def _comparable(self, pairing: Pairing, execution: Placed) -> Iterator[Pair]:
         pairs = pairing.pairs_of(execution)
         for pair in pairs[:1]:
-            for name, note in argument_notes(pair):
-                self._argument_notes.setdefault(name, note)
+            self._notes.add_arguments(pair)
         # An optional input that is left out has no size, and neither has an empty tensor.
         for pair in (pair for pair in pairs if pair.mine.size + pair.golden.size):
             if found := why_not_comparable(pair):
@@ -158,7 +123,7 @@ class Comparer:
 
     def _of_statistics(self, pair: Pair) -> Reading | None:
         if reading := by_statistics(pair):
-            self._remarks[_STATISTICS].append(reading.tensor)
+            self._notes.add_remark(Fact("compare.statistics"), reading)
         else:
             self.skipped.append(pair.skipped("no_data", Fact("compare.no_statistics")))
         return reading
@@ -175,11 +140,8 @@ class Comparer:
             return None
         reading = by_values(pair, result)
         if result.nan_on_both:
-            self._remarks[_NAN_ON_BOTH].append(reading.tensor)
-        if result.padding_unknown:
-            self._remarks[_PADDING].append(reading.tensor)
-        if reading.distance and not dtype_named(pair.mine.dtype).is_float:
-            self._remarks[_INEXACT].append(reading.tensor)
+            self._notes.add_remark(Fact("compare.nan_on_both"), reading)
+        reading.may_hold_padding = result.padding_unknown
         return reading
 
     def _gaps(self, step_offset: int) -> list[Fact]:

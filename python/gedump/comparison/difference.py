@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gedump.comparison.inputs import Inputs, inputs_of
-from gedump.comparison.judge import Cause, Note, Suspect
+from gedump.comparison.judge import Cause, Suspect
 from gedump.comparison.patterns import describe_error, ranks_that_differ
 from gedump.comparison.readings import ComparedStep
 from gedump.comparison.tensors import ComparedTensor
@@ -79,12 +79,3 @@ def _about_the_past(first: ComparedTensor, step: ComparedStep) -> Iterator[Fact]
         yield Fact("compare.may_change_order")
     elif is_rounded and first.from_statistics and first.mine.dtype in ("INT32", "INT64"):
         yield Fact("compare.may_be_a_tie")
-
-
-def first_change(step: ComparedStep) -> Note | None:
-    """The step's first tensor that is not bit-identical."""
-    if not (tensor := next((item.tensor for item in step.readings if not item.is_identical), None)):
-        return None
-    is_made_there = inputs_of(tensor, step).agree and not step.pairing.pair_at(tensor).is_joined
-    cause = Fact("compare.from_identical_inputs") if is_made_there else None
-    return Note(step.earlier, tensor.place, Fact("compare.not_identical", tensor=tensor.named(), cause=cause))

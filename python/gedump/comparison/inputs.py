@@ -42,25 +42,29 @@ def inputs_of(first: ComparedTensor, step: ComparedStep) -> Inputs:
     inputs.writer = next(filter(None, dict(pair.own.record.unrecorded).values()), None)
     inputs.facts = at_most(_LISTED, inputs.facts)
     inputs.facts += at_most(_LISTED, [_unrecorded(name, writer) for name, writer in unrecorded.items()])
-    own = [item for item in step.readings if item.tensor.place[:2] == (first.position, "input")]
-    is_skipped = any((item.position, item.role) == (first.position, "input") for item in step.skipped)
-    is_regrouped = pair.own.execution.counts["input"] != pair.other.execution.counts["input"]
-    if not own:
-        inputs.facts.append(Fact("compare.inputs_not_compared"))
-    elif doubtful := [item.tensor.index for item in own if item.is_unexplained]:
-        inputs.facts.append(Fact("compare.other_inputs", index=doubtful[0]))
-    elif unrecorded or is_skipped or is_regrouped or inputs.arguments:
-        inputs.facts.append(Fact("compare.some_inputs_agree"))
-    else:
-        inputs.agree = True
-        is_weak = any(item.tensor.from_statistics for item in own)
-        inputs.facts.append(Fact("compare.statistics_agree") if is_weak else Fact("compare.inputs_agree"))
+    inputs.agree, summary = _summary(pair, step, has_gaps=bool(inputs.facts))
+    inputs.facts.append(summary)
     strided = (item for item in pair.own.tensors if item.role == "input" and item.strides)
     inputs.facts += [
         Fact("compare.strided", index=item.index, shape=list(item.shape), strides=list(item.strides))
         for item in strided
     ][:_LISTED]
     return inputs
+
+
+def _summary(pair: Pair, step: ComparedStep, *, has_gaps: bool) -> tuple[bool | None, Fact]:
+    place = pair.own.execution.position, "input"
+    own = [item for item in step.readings if item.tensor.place[:2] == place]
+    if not own:
+        return None, Fact("compare.inputs_not_compared")
+    if doubtful := [item.tensor.index for item in own if item.is_unexplained]:
+        return None, Fact("compare.other_inputs", index=doubtful[0])
+    is_regrouped = pair.own.execution.counts["input"] != pair.other.execution.counts["input"]
+    if has_gaps or is_regrouped or any((item.position, item.role) == place for item in step.skipped):
+        return None, Fact("compare.some_inputs_agree")
+    if any(item.tensor.from_statistics for item in own):
+        return True, Fact("compare.statistics_agree")
+    return True, Fact("compare.inputs_agree")
 
 
 def argument_notes(pair: Pair) -> Iterator[tuple[str, Fact]]:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from gedump.comparison.allowance import GAIN, Error, largest, objection
+from gedump.comparison.notes import Notes
 from gedump.comparison.overflows import mark_overflows
-from gedump.comparison.pair import Pair
 from gedump.comparison.patterns import top1
 from gedump.comparison.reach import Differing, Standing
 from gedump.comparison.readings import ComparedStep, Reading
-from gedump.comparison.tensors import ComparedTensor, Place
+from gedump.comparison.tensors import ComparedTensor
 from gedump.comparison.ties import tie_in
 from gedump.comparison.tracing import Tracer
 from gedump.comparison.updates import wrong_update
@@ -24,8 +23,6 @@ from gedump.values.operators import Kind, kind_of
 Cause: TypeAlias = Literal["jump", "drift", "limit", "random", "tie"]
 _FEWEST_AGREEING = 0.5
 _MAX_CENTRED_DISTANCE = 0.3
-_SCORES_TRIED = 8
-"""It bounds the search for the logits that a token was chosen from."""
 
 
 class Limits(NamedTuple):
@@ -48,12 +45,6 @@ class Limits(NamedTuple):
         return found
 
 
-class Note(NamedTuple):
-    earlier: int
-    place: Place
-    fact: Fact
-
-
 class Suspect(NamedTuple):
     """The first tensor that diverges in one step of one device."""
 
@@ -67,7 +58,7 @@ class Judge:
     """Takes the steps of one device in their order, and sets `diverges` in their tensors."""
 
     limits: Limits
-    notes: list[Note]
+    notes: Notes
     top1_shares: list[float]
     _carried: Error = field(default_factory=Error)
     _steps: deque[ComparedStep] = field(default_factory=lambda: deque(maxlen=2))
@@ -81,11 +72,14 @@ class Judge:
         if missed > 0:
             gap = range((first.step or 0) - missed, first.step or 0)
             span = "-".join(map(str, sorted({gap[0], gap[-1]})))
-            self.notes.append(Note(step.earlier - 1, first.place, Fact("compare.steps_not_kept", span=span)))
+            self.notes.add((step.earlier - 1, first.place), Fact("compare.steps_not_kept", span=span))
         if self.limits.decide_alone:
             return _first_of(map(self._past_the_limits, step.readings))
         if not step.pairing.is_ordered or first.place[:2] == last.place[:2]:
             return _first_of(map(self._wrong_by_itself, step.readings)) or self._other_choices(step.readings)
+        return self._by_its_sources(step, missed)
+
+    def _by_its_sources(self, step: ComparedStep, missed: int) -> Suspect | None:
         mark_overflows(step.readings, step.pairing)
         tracer = self._tracer(step, missed)
         differing = tracer.trace(step.pairing.mine)
@@ -95,12 +89,7 @@ class Judge:
         for item in lasting:
             for reading in item.reading, *item.copies:
                 reading.tensor.diverges = True
-        if (
-            self._trains
-            and not missed
-            and len(self._steps) > 1
-            and (found := wrong_update(self._steps[1], step))
-        ):
+        if self._trains and not missed and (found := wrong_update(self._steps[-1], step)):
             return _first_of([Suspect(found[0].tensor, "jump", [found[1]])])
         if lasting:
             return self._blamed(lasting[0], differing)
@@ -122,45 +111,36 @@ class Judge:
         self._trains |= any(execution.is_gradient for execution in step.pairing.mine.executions)
         if not self._trains:
             return Tracer(step.readings, self._carried, Error())
-        # Each update that was not compared may have added as much.
-        unseen = missed * max(self._carried.distance, *(item.rounding for item in step.readings))
         rounding = self._carried.rounding
+        # Each update that was not compared may have added as much. Before the first, only the dtypes show it.
+        known = [rounding] if len(self._steps) > 1 else [item.rounding for item in step.readings]
+        unseen = missed * max(self._carried.distance, *known)
         updates = largest([self._carried, Error(rounding, lean=rounding), Error(unseen, lean=unseen / GAIN)])
         return Tracer(step.readings, updates, updates)
 
     def _note(self, tensor: ComparedTensor, fact: Fact) -> None:
-        self.notes.append(Note(self._steps[0].earlier, tensor.place, fact))
+        self.notes.add((self._steps[0].earlier, tensor.place), fact)
 
     def _note_what_does_no_harm(self, step: ComparedStep, differing: Sequence[Differing]) -> None:
         if exponent := step.pairing.loss_scale.exponent:
             self._note(step.readings[0].tensor, Fact("compare.loss_scale", factor=2.0**exponent))
-        for tensor in [
+        ended = (
             item.reading.tensor for item in differing if item.standing > Standing.NOISE and not item.lasts
-        ][:1]:
+        )
+        if tensor := next(ended, None):
             self._note(tensor, Fact("compare.ends", tensor=tensor.named(), distance=tensor.severity))
-        for tensor in [item.tensor for item in step.readings if item.is_harmless][:1]:
+        if tensor := next((item.tensor for item in step.readings if item.is_harmless), None):
             self._note(tensor, Fact("compare.harmless_inf", operator=tensor.op_name))
 
-    def _blamed(self, first: Differing, differing: Sequence[Differing]) -> Suspect:
+    def _blamed(self, first: Differing, differing: Sequence[Differing]) -> Suspect | None:
         tensor = first.reading.tensor
         # A router's choice reaches its experts through code that is not recorded.
         causes = differing[: differing.index(first)] if first.standing is Standing.OPEN else []
-        for choices in [item.reading.tensor for item in (*causes, first) if item.reading.is_exact][-1:]:
-            scores = islice(self._floats_before(choices), _SCORES_TRIED)
-            if tie := tie_in(self._steps[0].pairing.pair_at(choices), scores):
-                choices.diverges = True
-                return Suspect(choices, "tie", [tie])
-        return Suspect(
-            tensor, "random" if kind_of(str(tensor.op_type)) is Kind.RANDOM else "jump", [first.reason]
-        )
-
-    def _floats_before(self, tensor: ComparedTensor) -> Iterator[Pair]:
-        """The latest first."""
-        for step in self._steps:
-            for item in reversed(step.readings):
-                is_before = (step.earlier, item.tensor.place) < (self._steps[0].earlier, tensor.place)
-                if is_before and not item.is_exact:
-                    yield step.pairing.pair_at(item.tensor)
+        indexes = [item.reading.tensor for item in (*causes, first) if item.reading.is_exact]
+        if indexes and (tie := tie_in(indexes[-1], self._steps)):
+            return _first_of([Suspect(indexes[-1], "tie", [tie])])
+        is_random = kind_of(str(tensor.op_type)) is Kind.RANDOM
+        return Suspect(tensor, "random" if is_random else "jump", [first.reason])
 
     def _drift(self, results: Sequence[Reading]) -> Suspect | None:
         """Errors that only add up count if they take the last output past the limits."""

@@ -22,14 +22,15 @@ class _Unscaled(Tensor, kw_only=True):
     factor: float
 
     def numpy(self, format: str | None = None) -> NDArray[Any]:
-        return self.stored.numpy(format).astype("f4") * self.factor
+        values: NDArray[Any] = self.stored.numpy(format).astype("f4") * self.factor
+        return values
 
     def payload(self) -> Payload:
         return Payload("FLOAT", self.layout, None, data=self.numpy().tobytes())
 
 
 class LossScale:
-    """For one step, since a scaler changes its scale. It is a power of two, which the first gradient shows."""
+    """For one step, since a scaler changes it. It is a power of two, which the first gradient shows."""
 
     def __init__(self) -> None:
         self.exponent: int | None = None
@@ -38,10 +39,9 @@ class LossScale:
     def removed_from(self, pair: Pair) -> Pair:
         """A backward operator also reads activations, which are not scaled."""
         shown = _exponent_between(pair)
-        is_of_a_module = pair.own.execution.alias.endswith("//backward")
         if self.exponent is None and abs(round(shown)) >= _LEAST_EXPONENT:
             self.exponent = round(shown)
-        elif self.exponent is None and is_of_a_module:
+        elif self.exponent is None and pair.own.record.is_module:
             self.exponent = 0
         if not self.exponent or abs(shown - self.exponent) > abs(shown):
             return pair

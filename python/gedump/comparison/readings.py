@@ -36,6 +36,7 @@ class Reading(msgspec.Struct, gc=False):
     is_identical: bool
     is_weight: bool
     is_in_doubt: bool
+    may_hold_padding: bool = False
     is_unexplained: bool = False
     is_harmless: bool | None = None
     """For an overflow in one of the runs."""

@@ -13,6 +13,8 @@ from gedump.values.tolerance import precision_of
 UnmatchedKind: TypeAlias = Literal["only_mine", "only_golden", "shape", "dtype", "no_data"]
 Place: TypeAlias = tuple[int, str, int]
 """A tensor in a step: its operator's position, its role and its index."""
+Order: TypeAlias = tuple[int, Place]
+"""A tensor in a run: how many steps both runs had made before, and its place."""
 
 
 class Operand(msgspec.Struct, kw_only=True, gc=False):

@@ -42,7 +42,7 @@ class Tracer:
 
     def _visit(self, node: Node) -> None:
         self._has_gradients |= node.is_gradient
-        self._has_modules |= node.encloses > 0
+        self._has_modules |= node.is_module
         if self.so_far.distance and self._is_of_the_optimizer(node):
             # Adam makes a whole update of a gradient that is only noise. The next step shows what matters.
             return
@@ -61,9 +61,9 @@ class Tracer:
             self._count(value)
 
     def _is_of_the_optimizer(self, node: Node) -> bool:
-        """The model's backward entry may be written after it. A module's type has no namespace."""
+        """The model's backward entry may be written after it."""
         is_outside = not node.is_gradient and all(module.is_gradient for module in node.modules())
-        return self._has_gradients and self._has_modules and is_outside and "." in node.op_type
+        return self._has_gradients and self._has_modules and is_outside and not node.is_module
 
     def _visit_input(self, value: Value) -> None:
         if not (reading := self._readings.get(value.place)):

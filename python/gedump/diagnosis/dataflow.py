@@ -52,6 +52,7 @@ class Node:
     """For a module, how many of the nodes just before it ran inside it."""
     is_of_module_dump: bool
     knows_inputs: bool
+    is_module: bool
     is_gradient: bool
     has_unrecorded: bool
     """Whether it has inputs, such as a cache, that are no part of the graph."""
@@ -125,6 +126,7 @@ def _node(execution: Execution, position: int) -> Node:
         execution.encloses,
         execution.source == "module dump",
         knows_inputs,
+        execution.is_module,
         execution.is_gradient,
         bool(execution.unrecorded),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
@@ -38,13 +39,15 @@ class Shards:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = {(step.where.step, step.where.rank): step for step in steps}
+        self._ranks = {step.where.rank for step in steps}
 
     def whole(self, step: Step, row: int, tensor: Tensor, splits: Sequence[Split]) -> Tensor | None:
         """`None` if a part is missing, or the record does not say how the parts fit."""
         if not splits:
             return tensor
         split, parts = splits[0], []
-        if not split.group or split.kind == "unknown":
+        ranks = math.prod(len(range(*item.group or (0,))) for item in splits)
+        if not split.group or split.kind == "unknown" or not 0 < ranks <= len(self._ranks):
             return None
         name = step[row].op_name
         for rank in range(*split.group):
@@ -53,7 +56,8 @@ class Shards:
             if not other or not found:
                 return None
             at, part = found
-            parts.append(self.whole(other, at, part, part.splits[len(part.splits) - len(splits) + 1 :]))
+            # Its other groups are its own. A plain tensor has none.
+            parts.append(self.whole(other, at, part, part.splits[::-1][: len(splits) - 1][::-1]))
         known = [part for part in parts if part and part.stats and part.dtype == tensor.dtype]
         if len(known) < len(parts):
             return None
@@ -63,19 +67,12 @@ class Shards:
 
 def _same_tensor(step: Step, row: int, name: str, tensor: Tensor) -> tuple[int, Tensor] | None:
     """Ranks mostly make the same calls, so the search begins at the same row."""
-    for at in (
-        sorted(range(len(step)), key=lambda at: abs(at - row)) if _is_elsewhere(step, row, name) else [row]
-    ):
-        if (execution := step[at]).op_name == name:
-            same = (
-                item for item in execution.tensors() if (item.role, item.index) == (tensor.role, tensor.index)
-            )
-            return next(((at, item) for item in same), None)
+    rows = chain(range(row, len(step)), range(min(row, len(step))))
+    for at in islice((at for at in rows if step[at].op_name == name), 1):
+        for item in step[at].tensors():
+            if (item.role, item.index) == (tensor.role, tensor.index):
+                return at, item
     return None
-
-
-def _is_elsewhere(step: Step, row: int, name: str) -> bool:
-    return row >= len(step) or step[row].op_name != name
 
 
 def _figures(parts: list[Tensor]) -> list[Stats]:

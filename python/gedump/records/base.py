@@ -99,6 +99,10 @@ class Execution(Record):
     def is_gradient(self) -> bool:
         return self.alias.endswith(("/backward", "/parameters_grad"))
 
+    @property
+    def is_module(self) -> bool:
+        return self.alias.rpartition("/")[0].endswith("/")
+
     def tensors(self) -> list[Tensor]:
         """The inputs and outputs, as the files state them."""
         tensors = [tensor for tensor in _decode_tensors(self.packed) if tensor.role in ("input", "output")]

@@ -18,7 +18,7 @@ COUNTS = ("nan", "pos_inf", "neg_inf", "at_highest", "at_lowest")
 """The keys that `gedump.watch` adds to msprobe's, which also tell tensors apart."""
 _IDENTITY = ("Max", "Min", "Mean", "Norm", *COUNTS)
 _MAX_LABEL = 200
-_MAX_RANKS = 1 << 20
+_MAX_MESH_AXES = 8
 _WORDS = ("nan", "inf", "infinity")
 
 
@@ -113,11 +113,13 @@ def splits_of(described: dict[str, Any], rank: int | None) -> tuple[Split, ...]:
     """`watch` writes `groups`, and msprobe `device_mesh`."""
     if not (placements := described.get("placements")):
         return ()
+    if len(placements) > _MAX_MESH_AXES:
+        return (Split("unknown"),)
     groups = described.get("groups") or groups_in(described.get("device_mesh", []), rank)
     groups = msgspec.convert(groups, list[Group | None])
     splits = []
     for placement, group in zip_longest(placements, groups[: len(placements)]):
-        if group and not 1 < len(range(*group)) <= _MAX_RANKS:
+        if group and len(range(*group)) == 1:
             continue
         if shard := placement.get("Shard"):
             axis = range(len(described["shape"]))[shard["dim"]]
