@@ -109,6 +109,16 @@ def test_a_port_that_adds_the_residual_in_its_norms_shows_only_its_faults(
     assert f"Module.{fault}.forward.0" in (name, parents[name])
 
 
+def test_a_fused_norm_keeps_the_blame_if_its_reader_has_no_twin(compare):
+    port = Decoder(is_ported=True)
+    layer = port.layers[1]
+    layer.between.eps, layer.fused = 1.0, layer.mlp
+    del layer.mlp
+    layer.mlp = layer.fused.__call__
+    result = compare(port, Decoder(False), lambda model: model(torch.randint(200, (2, 9))))
+    assert result.first_divergence.op_name == "Module.layers.1.between.Norm.forward.0"
+
+
 def test_a_setting_of_a_module_that_differs_is_named(compare):
     mine = Norm()
     mine.eps = 0.5

@@ -79,9 +79,9 @@ class Reach:
         self._add(
             value, Differing(reading, reason, Standing.OPEN if reading.is_in_doubt else standing, lasts)
         )
-        reading.is_in_doubt |= not value.is_input and any(
-            item.reading.is_in_doubt for item in self._sources(value)
-        )
+        # An operator whose input is another quantity has the wrong twin. A module's twin is certain.
+        if not value.is_input and not value.node.is_module:
+            reading.is_in_doubt |= any(item.reading.is_in_doubt for item in self._sources(value))
 
     def is_not_compared(self, value: Value) -> None:
         for source in self._sources(value)[:1]:
