@@ -101,10 +101,6 @@ class Tracer:
             given = given.relative()
         if node.is_gradient or "sum" in node.op_type.lower():
             given = largest([given, Error(absolute=given.total / math.sqrt(max(1, reading.tensor.count)))])
-        if node.is_gradient:
-            # Rounding moves a few values across a kink such as ReLU's, and their gradients change wholly.
-            kinks = math.sqrt(self.so_far.rounding)
-            given = largest([given, Error(kinks, lean=kinks)])
         # Beside values that agree, other indexes are those of ties.
         standing = Standing.NOISE if main and reading.is_exact else Standing.WRONG
         self._judge(
@@ -123,6 +119,10 @@ class Tracer:
     ) -> None:
         if reading.is_harmless:
             return
+        if value.node.is_gradient:
+            # Rounding moves a few values across a kink such as ReLU's, and their gradients change wholly.
+            kinks = math.sqrt(self.so_far.rounding)
+            given = largest([given, Error(kinks, lean=kinks)])
         if reason := objection(reading, given, rounds_once=is_once):
             self._reach.differs(value, reading, reason, standing)
         else:

@@ -11,7 +11,7 @@ from gedump.comparison.readings import ComparedStep, Reading
 from gedump.records.facts import Fact
 
 _LARGEST_SHARE = 0.75
-"""No update at all has 1. Adam follows each gradient's sign, so bfloat16 alone can give 0.5."""
+"""No update at all has 1. Adam follows each gradient's sign, so bfloat16 alone can give 0.3."""
 
 
 def wrong_update(before: ComparedStep, after: ComparedStep) -> tuple[Reading, Fact] | None:
