@@ -46,7 +46,7 @@ pub struct Traits {
     pub scale: f64,
     pub lean: f64,
     pub standard_error: f64,
-    pub errors: f64,
+    pub errors: u64,
 }
 
 fn finite(value: f64) -> Option<f64> {
@@ -117,7 +117,7 @@ impl Traits {
             scale: or_zero((sums.squares[1] / sums.count as f64).sqrt()),
             lean: or_zero(sums.growth / sums.size),
             standard_error: or_zero(sums.squared_errors.sqrt() / sums.size),
-            errors: or_zero(sums.squared_errors / sums.max_error / sums.max_error),
+            errors: or_zero(sums.squared_errors / sums.max_error / sums.max_error).round() as u64,
         }
     }
 }

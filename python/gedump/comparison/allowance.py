@@ -81,9 +81,7 @@ def objection(reading: Reading, given: Error, *, rounds_once: bool = False) -> F
         return Fact("compare.integers")
     cancelled = given.absolute / reading.scale
     unit = max(reading.precision.unit(reading.scale, 0) / reading.scale, given.rounding)
-    roundings = (
-        LIMITS.for_few_values(round(reading.traits.errors), 0).spread if rounds_once else LIMITS.largest
-    )
+    roundings = LIMITS.for_few_values(reading.traits.errors, 0).spread if rounds_once else LIMITS.largest
     allowed = GAIN * max(given.distance, cancelled) + roundings * unit + _NOISE
     if distance > allowed:
         return Fact("compare.too_far", distance=distance, allowed=allowed)

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from gedump import _core
@@ -62,6 +63,12 @@ class Placed:
         return Fetched(self, record, whole_tensors(record)[0])
 
 
+@lru_cache(maxsize=1024)
+def _shared_list(shape: tuple[int, ...]) -> list[int]:
+    """A step has few shapes, and may have millions of tensors."""
+    return list(shape)
+
+
 class Fetched(NamedTuple):
     execution: Placed
     record: Execution
@@ -79,7 +86,7 @@ class Fetched(NamedTuple):
             file=tensor.path,
             dtype=sys.intern(tensor.dtype),
             format=sys.intern(tensor.format),
-            shape=list(tensor.shape),
+            shape=_shared_list(tensor.shape),
             address=tensor.address if self.record.source == "tensors" else None,
         )
 

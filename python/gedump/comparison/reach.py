@@ -32,7 +32,7 @@ class Standing(IntEnum):
     """A wrong result shrinks when it is added to a larger one, but by less than this."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Differing:
     reading: Reading
     reason: Fact | None

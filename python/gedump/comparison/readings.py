@@ -24,7 +24,7 @@ class Traits(msgspec.Struct, gc=False):
     """By this share, mine's absolute values are larger. Squares would let a few huge values decide."""
     standard_error: float = 0
     """That of `lean`."""
-    errors: float = 1
+    errors: int = 1
     """How many errors of the largest size would make up the whole error."""
 
 

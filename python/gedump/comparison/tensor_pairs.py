@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from gedump.comparison.call_pairs import Ranks, group_of, pairs_of_calls
@@ -105,12 +105,15 @@ class Pairing:
                 execution.key = self._key(execution, execution.alias or execution.op_name)
                 execution.number = seen[execution.key]
                 seen[execution.key] += 1
-        self._by_name = {(item.key, item.number): item for item in self.golden.executions}
         self._twins = {} if any_name else aligned(self.mine.executions, self.golden.executions)
         self.is_ordered = not any(step.is_loose for step in match.mine)
         self._by_original = defaultdict(list)
         for execution, output in self.golden.fused:
             self._by_original[self._source(execution, output)].append((execution, output.index))
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[Key, int], Placed]:
+        return {(item.key, item.number): item for item in self.golden.executions}
 
     def _key(self, execution: Placed, name: str) -> Key:
         """Gives both sides' operators the same key. Array files have only the escaped name."""

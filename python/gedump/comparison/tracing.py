@@ -6,13 +6,15 @@ The largest error so far stands in for a source that differs, and for one that t
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from gedump.comparison.allowance import Error, error_of, largest, objection, unknown_error
 from gedump.comparison.reach import Differing, Reach, Standing
 from gedump.comparison.readings import Reading
-from gedump.diagnosis.dataflow import Executions, Node, Value, graph_of, values_of
+from gedump.comparison.tensors import Place
+from gedump.diagnosis.dataflow import Executions, Node, Value, graph_of, release, values_of
 from gedump.values.operators import Kind, keeps_relative_errors
 from gedump.values.tolerance import rounds_once
 
@@ -24,7 +26,9 @@ class Tracer:
         self.so_far = self.forward = so_far
         self.results: list[Reading] = []
         """The tensors that agree, up to the first gradient. `forward` is the largest of their errors."""
-        self._readings, self._updates = {item.tensor.place: item for item in readings}, updates
+        self._of_the_step, self._updates = readings, updates
+        self._readings: dict[Place, Reading] = {}
+        """Those of the current batch of operators."""
         self._reach = Reach()
         self._errors: WeakKeyDictionary[Value, Error] = WeakKeyDictionary()
         self._latest = self._coarsest = Error()
@@ -34,10 +38,14 @@ class Tracer:
     def trace(self, executions: Executions) -> list[Differing]:
         """The tensors that differ, in the order of execution."""
         for nodes in graph_of(executions):
+            ends = nodes[0].position, nodes[-1].position + 1
+            start, end = (
+                bisect_left(self._of_the_step, at, key=lambda item: item.tensor.position) for at in ends
+            )
+            self._readings = {item.tensor.place: item for item in self._of_the_step[start:end]}
             for node in nodes:
                 self._visit(node)
-            for value in values_of(nodes):
-                value.edges, value.readers = [], []  # They would keep the whole step in memory.
+            release(nodes)
         return self._reach.finish()
 
     def _visit(self, node: Node) -> None:

@@ -109,6 +109,15 @@ def values_of(nodes: Iterable[Node]) -> Iterator[Value]:
         yield from node.outputs
 
 
+def release(nodes: list[Node]) -> None:
+    """Cuts the links of a batch that is done with, since they would keep the whole step in memory."""
+    for value in values_of(nodes):
+        value.edges, value.readers = [], []
+    # In a module dump, a backward call may still ask for its forward call's values.
+    for node in (node for node in nodes if not node.is_of_module_dump):
+        node.inputs, node.outputs = [], []
+
+
 def held_tensors(execution: Execution) -> list[Tensor]:
     """Without the optional ones that were left out."""
     return [tensor for tensor in execution.tensors() if tensor.state != "null"]
