@@ -122,6 +122,14 @@ def test_a_difference_keeps_the_absolute_error_and_a_product_the_relative_one(tm
     )
 
 
+def test_a_block_keeps_its_absolute_error_where_values_cancel(tmp_path):
+    golden = np.tile(BASE, (64, 1))
+    mine = golden + np.float32(1e-3) * golden[::-1]
+    mine[:16] += 1
+    chain = [("Data", "", mine + 100, golden + 100), ("Gelu", "Data", mine, golden)]
+    assert culprit(graph(tmp_path, [("Add", "", noisy(0.01).astype(BF16), BASE), *chain])) is None
+
+
 SCALED = [("Data", "", BASE, BASE), ("Mul", "Data", 8 * BASE, BASE)]
 
 

@@ -87,6 +87,8 @@ def objection(reading: Reading, given: Error, *, rounds_once: bool = False) -> F
         return Fact("compare.too_far", distance=distance, allowed=allowed)
     if _sure_lean(reading) > _GAIN_OF_A_FACTOR * max(given.lean, cancelled) + unit + _NOISE:
         return Fact("compare.leans", factor=1 + reading.traits.lean)
-    if reading.local > allowed + GAIN * max(given.local, distance):
+    # Values that cancel make the distance of each block larger by the same factor.
+    local = given.local * max(1, cancelled / max(given.distance, _NOISE))
+    if reading.local > allowed + GAIN * max(local, distance):
         return Fact("compare.part_is_wrong", local=reading.local, distance=distance)
     return None

@@ -82,7 +82,7 @@ def _differing_input(first: ComparedTensor, parameter: str, writer: str, step: C
         inputs.facts.append(Fact("compare.input_differs", index=first.index))
     elif step.earlier:
         inputs.facts.append(Fact("compare.may_be_the_update"))
-    if writer:
+    if writer and not parameter:
         inputs.facts.append(Fact("compare.last_writer", writer=writer))
     return inputs
 

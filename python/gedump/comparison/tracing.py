@@ -82,7 +82,14 @@ class Tracer:
         elif not self._reach.takes_as_a_copy(value, reading):
             # Code that is not recorded may have changed it, in any dtype that the run uses.
             given = largest([self.so_far, self._coarsest, self._inherited(value)]).relative()
-            self._judge(value, reading, given, Standing.WRONG if reading.is_exact else Standing.OPEN)
+            self._judge(value, reading, given, self._standing_of(value, reading))
+
+    def _standing_of(self, value: Value, reading: Reading) -> Standing:
+        if reading.is_exact:
+            return Standing.WRONG
+        # State that an earlier step wrote, such as a running mean, has the noise of the weights.
+        is_state = self._updates.distance and not value.edges and not value.node.is_module
+        return Standing.NOISE if is_state else Standing.OPEN
 
     def _visit_weight(self, value: Value, reading: Reading) -> None:
         if self._updates.distance:
