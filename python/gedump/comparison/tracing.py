@@ -70,8 +70,9 @@ class Tracer:
 
     def _is_of_the_optimizer(self, node: Node) -> bool:
         """The model's backward entry may be written after it."""
-        is_outside = not node.is_gradient and all(module.is_gradient for module in node.modules())
-        return self._has_gradients and self._has_modules and is_outside and not node.is_module
+        if not self._has_gradients or not self._has_modules or node.is_module or node.is_gradient:
+            return False
+        return all(module.is_gradient for module in node.modules())
 
     def _visit_input(self, value: Value) -> None:
         if not (reading := self._readings.get(value.place)):

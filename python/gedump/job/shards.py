@@ -13,13 +13,13 @@ from gedump.formats.cann.slices import Merged
 from gedump.job.steps import Step
 from gedump.records.dtypes import dtype_named
 from gedump.records.splits import Split
-from gedump.records.tensor import Layout, Payload, Stats, Tensor
+from gedump.records.tensor import Assembled, Layout, Stats, Tensor
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class _Summed(Tensor, kw_only=True):
+class _Summed(Assembled, kw_only=True):
     """Its terms are added when it is read."""
 
     terms: list[Tensor]
@@ -29,9 +29,6 @@ class _Summed(Tensor, kw_only=True):
         total: Any = sum(term.numpy().astype("f8") for term in self.terms)
         rounded: NDArray[Any] = (total / self.divisor).astype(dtype_named(self.dtype).numpy())
         return rounded.reshape(-1).view("u1")
-
-    def payload(self) -> Payload:
-        return Payload(self.dtype, self.layout, None, data=self.elements().tobytes())
 
 
 class Shards:
@@ -56,8 +53,9 @@ class Shards:
             if not other or not found:
                 return None
             at, part = found
-            # Its other groups are its own. A plain tensor has none.
-            parts.append(self.whole(other, at, part, part.splits[::-1][: len(splits) - 1][::-1]))
+            # Along the other axes of the mesh, each part has groups of its own.
+            inner = part.splits[1 - len(splits) :] if len(splits) > 1 else ()
+            parts.append(self.whole(other, at, part, inner))
         known = [part for part in parts if part and part.stats and part.dtype == tensor.dtype]
         if len(known) < len(parts):
             return None

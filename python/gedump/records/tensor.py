@@ -242,6 +242,13 @@ class Tensor(msgspec.Struct, kw_only=True, gc=False):
         return Payload(self.dtype, self.layout, self.stored_in(), self.offset)
 
 
+class Assembled(Tensor, kw_only=True):
+    """No file holds it. Its `elements` makes it from other tensors."""
+
+    def payload(self) -> Payload:
+        return Payload(self.dtype, self.layout, None, data=self.elements().tobytes())
+
+
 def check_shape(shape: Sequence[int]) -> None:
     if len(shape) > MAX_AXES or not all(0 <= dim < 1 << 48 for dim in shape):
         raise FormatError(f"the shape {list(shape[: MAX_AXES + 1])} is not possible")

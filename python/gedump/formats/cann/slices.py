@@ -15,7 +15,7 @@ from gedump.errors import ArgumentError, FormatError
 from gedump.formats.names import Name
 from gedump.records.base import Execution, JoinedExecution, Part
 from gedump.records.dtypes import dtype_named
-from gedump.records.tensor import Layout, Payload, Tensor, stats_of
+from gedump.records.tensor import Assembled, Layout, Tensor, stats_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -122,7 +122,7 @@ def unpadded(stated: Tensor, text: str, thread: int) -> NDArray[Any] | None:
     return real
 
 
-class Merged(Tensor, kw_only=True):
+class Merged(Assembled, kw_only=True):
     """A tensor that is put together from its slices when it is read."""
 
     parts: list[tuple[Tensor, list[int]]]
@@ -137,9 +137,6 @@ class Merged(Tensor, kw_only=True):
             where = tuple(slice(start, start + dim) for start, dim in zip(corner, part.shape, strict=True))
             whole[where] = part.elements().view(item).reshape(part.shape)
         return whole.reshape(-1).view(np.uint8)
-
-    def payload(self) -> Payload:
-        return Payload(self.dtype, self.layout, None, data=self.elements().tobytes())
 
 
 def merge(text: str, slices: dict[int, Sequence[Tensor]]) -> list[Tensor]:
