@@ -6,6 +6,7 @@ pub mod container;
 pub mod error;
 pub mod flight_recorder;
 pub mod gather;
+pub mod history;
 pub mod host_buffer;
 pub mod layout;
 pub mod logs;

@@ -3,10 +3,14 @@
 //! The readings fall into at most `MAX_BUCKETS` stretches of equal length. Each stretch keeps only its
 //! steepest rise, so the first step of a jump or of a NaN stays exact however long the job runs.
 
+use std::collections::VecDeque;
+
 use serde::Serialize;
 use serde::ser::{SerializeStruct, Serializer};
 
 pub const MAX_BUCKETS: usize = 512;
+/// The last readings all stay, since they decide whether a fault has lasted.
+const TAIL: usize = 16;
 /// The text of a reading is kept if it is this many times the reading before it.
 const QUOTED_RISE: f64 = 1.5;
 
@@ -40,7 +44,7 @@ pub struct Series {
     pub label: Vec<u8>,
     width: u64,
     buckets: Vec<Bucket>,
-    last: Option<Reading>,
+    tail: VecDeque<Reading>,
     last_position: Position,
 }
 
@@ -59,7 +63,7 @@ impl Series {
             label: label.to_vec(),
             width: 1,
             buckets: Vec::new(),
-            last: None,
+            tail: VecDeque::new(),
             last_position: (None, None),
         }
     }
@@ -71,12 +75,15 @@ impl Series {
         line: u64,
         text: impl FnOnce() -> String,
     ) {
-        let index = self.last.as_ref().map_or(0, |last| last.index + 1);
+        let index = self.tail.back().map_or(0, |last| last.index + 1);
         let is_after_a_restart = position < std::mem::replace(&mut self.last_position, position);
         let reading = Reading { index, step, value, line, text: String::new(), is_after_a_restart };
         // The first reading rises from nothing, so that it is kept and quoted if it is NaN.
-        let before =
-            self.last.replace(reading.clone()).unwrap_or(Reading { value: f64::MAX, ..reading.clone() });
+        let before = self.tail.back().cloned().unwrap_or(Reading { value: f64::MAX, ..reading.clone() });
+        if self.tail.len() == TAIL {
+            self.tail.pop_front();
+        }
+        self.tail.push_back(reading.clone());
         let rise = rise(before.value, value);
         if index / self.width == MAX_BUCKETS as u64 {
             self.halve();
@@ -101,10 +108,12 @@ impl Series {
     /// In their order.
     pub fn readings(&self) -> Vec<&Reading> {
         let pairs = self.buckets.iter().flat_map(|bucket| [&bucket.before, &bucket.after]);
-        let mut readings: Vec<_> = pairs.chain(&self.last).collect();
+        let mut readings: Vec<_> = pairs.chain(&self.tail).collect();
         if self.buckets.first().is_some_and(|bucket| bucket.after.index == 0) {
             readings.remove(0);
         }
+        // Of two with one index, the one that may have a text stays.
+        readings.sort_by_key(|reading| reading.index);
         readings.dedup_by_key(|reading| reading.index);
         readings
     }
@@ -155,7 +164,7 @@ mod tests {
         }
         let readings = series.readings();
         let first = |is_wanted: fn(f64) -> bool| readings.iter().find(|at| is_wanted(at.value)).unwrap();
-        assert!(readings.len() <= 2 * MAX_BUCKETS + 1);
+        assert!(readings.len() <= 2 * MAX_BUCKETS + TAIL);
         assert_eq!(first(|value| value > 5.0).text, "line 300007");
         assert_eq!(first(f64::is_nan).text, "line 900001");
         assert_eq!(readings.last().unwrap().index, 999_999);

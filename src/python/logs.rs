@@ -1,9 +1,10 @@
-//! Scanning logs.
+//! Scanning logs and histories.
 
 use positioned_io::Cursor;
 use pyo3::prelude::*;
 
 use super::batch;
+use crate::history;
 use crate::logs::table::Table;
 use crate::logs::{Source, scan, secrets};
 use crate::span::Span;
@@ -27,11 +28,17 @@ impl LogScanner {
 }
 
 #[pyfunction]
+fn summarize_histories(py: Python<'_>, spans: &[u8]) -> PyResult<Vec<u8>> {
+    batch::map(py, spans, |span: &Span, stop| history::summarize(Cursor::new(span.open()?), stop))
+}
+
+#[pyfunction]
 fn masked(text: &str) -> String {
     String::from_utf8_lossy(&secrets::masked(text.as_bytes())).into_owned()
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(masked, module)?)?;
+    module.add_function(wrap_pyfunction!(summarize_histories, module)?)?;
     module.add_class::<LogScanner>()
 }

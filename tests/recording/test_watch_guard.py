@@ -31,7 +31,7 @@ def fail(*_, **__):
     [
         "observer.describe",
         "step_files.users_line",
-        "gradients._true_gradient",
+        "gradients.true_gradient",
         "operators._plan",
         "faults.Faults.judge",
         "step_files.StepFiles.close",

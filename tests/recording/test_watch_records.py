@@ -136,7 +136,9 @@ def test_a_loaders_workers_leave_no_record(tmp_path):
     )
     with gedump.watch(None, tmp_path):
         list(map(nn.Tanh(), loader))
-    assert [path.name for path in tmp_path.glob("records/*")] == [f"proc{os.getpid()}.record.json"]
+    assert [path.name for path in tmp_path.glob("records/*.record.json")] == [
+        f"proc{os.getpid()}.record.json"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def _kernel(operator, *args, **kwargs):
 
 def _copy(source, target, non_blocking=False):
     usage.launch("aten::copy_", [source])
-    usage.waits += target.is_cpu
+    usage.waits += target.is_cpu and not non_blocking
     with _below_all_modes(), torch._C._AutoDispatchBelowADInplaceOrView():
         (_twin(target) if _is_ours(target) else target).copy_(_twin(source) if _is_ours(source) else source)
     return target

@@ -45,7 +45,7 @@ def analyze(
     ) as store:
         runs = split_into_runs(store)
         found = list(diagnose(runs))
-        findings = findings_of(found, ranked(found), store, sum(run.processes for run in runs), roots[0])
+        findings = findings_of(found, ranked(found), store, runs, roots[0])
         # On a cluster, the tensors stay on their hosts.
         if findings.verdict and scheduler is None and (tensor := _first_bad_tensor(found)):
             findings.verdict.spots = spots_of(bad_spots(tensor))

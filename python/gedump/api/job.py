@@ -10,18 +10,32 @@ from typing import Any
 from msgspec.structs import asdict
 
 from gedump.formats.cann.slices import whole_tensors
+from gedump.formats.history_file import steps_in
 from gedump.job.loading import Shape, make_request
 from gedump.job.selection import Globs, Numbers, Selection
 from gedump.job.sources import load_store
 from gedump.job.store import Store
 from gedump.records.base import Execution
+from gedump.records.history import DIGITS, UNREAD, History, StepLine
 from gedump.records.statistics import tensor_statistics
 from gedump.records.tensor import Tensor
+from gedump.records.where import natural_key
 from gedump.report.show.overview import Overview, overview
 from gedump.report.wording import counted, problems_of, say
 from gedump.storage.batch import Progress
 from gedump.storage.walk import Paths
 from gedump.storage.writing import AnyPath
+
+_OF_A_STEP = (
+    "step",
+    "loss",
+    "grad_norm",
+    "loss_scale",
+    "learning_rate",
+    "step_seconds",
+    "device_memory",
+    "host_memory",
+)
 
 
 class Operator:
@@ -92,6 +106,16 @@ class Job:
         """A flat dict for each tensor, as `pandas.DataFrame` takes them."""
         return [record for operator in self for record in operator.records()]
 
+    def history(self) -> list[dict[str, Any]]:
+        """A dict for each step of each process under `watch`, as `pandas.DataFrame` takes them."""
+        histories = sorted(self._store.of(History), key=lambda history: natural_key(history.file.path))
+        return [
+            _record_of(line, history)
+            for history in histories
+            for line in steps_in(history)
+            if self._store.selection.has_step(line.step)
+        ]
+
     def close(self) -> None:
         """Removes what was unpacked from archives, whose tensors then cannot be read."""
         self._store.close()
@@ -110,6 +134,22 @@ class Job:
             "problem": len(self.problems),
         }
         return f"<Job of {', '.join(counted(count, noun) for noun, count in counts.items())}>"
+
+
+def _record_of(line: StepLine, history: History) -> dict[str, Any]:
+    where, names = (
+        history.where,
+        history.weights.names[line.first_weight : line.first_weight + len(line.checksums)],
+    )
+    sums = (line.checksums[at : at + DIGITS] for at in range(0, len(line.checksums), DIGITS))
+    return {
+        "host": where.host,
+        "run": where.run,
+        "rank": where.rank,
+        **{key: getattr(line, key) for key in _OF_A_STEP},
+        "checksums": {name: own for name, own in zip(names, sums, strict=False) if own != UNREAD},
+        "file": history.file.path,
+    }
 
 
 def list_job(

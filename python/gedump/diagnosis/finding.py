@@ -80,6 +80,10 @@ class Finding:
     """Whether its culprits would look the same if they only waited for another rank."""
     may_follow: Level | None = None
     """A finding of that level in the same run would explain this one."""
+    is_part_of: Callable[[Finding], bool] | None = None
+    """If another failure of its run fits, that one gets its facts, and this one is dropped."""
+    step: int | None = None
+    """The one in which it began, as `watch` counts them."""
     explains: list[str] = field(default_factory=list)
     """The exception dumps of its tasks."""
 

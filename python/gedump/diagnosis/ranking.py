@@ -5,6 +5,7 @@ A finding that another one explains is only a symptom, whatever its own level.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from gedump.diagnosis.finding import Finding, Level
@@ -32,6 +33,7 @@ def _symptoms(failures: list[Finding]) -> Iterator[Finding]:
     yield from complaints
     complainers = _ranks(process for finding in complaints for process in finding.culprits)
     victims = _ranks(process for finding in failures for process in finding.victims)
+    yield from _later_bad_values(failures)
     for finding in failures:
         # One kind of file does not make a culprit of a rank that another kind shows to be waiting.
         if finding.may_be_victims and _blames_only(finding, victims):
@@ -39,6 +41,13 @@ def _symptoms(failures: list[Finding]) -> Iterator[Finding]:
         # A rank that stops at another finding's fault holds up the rest.
         if finding.level in _WAITS and _blames_only(finding, complainers):
             yield finding
+
+
+def _later_bad_values(failures: list[Finding]) -> list[Finding]:
+    """A history has every step. What began after its fault follows from that."""
+    steps = {item: item.step for item in failures if item.level is Level.BAD_VALUE and item.step is not None}
+    first = min((step for item, step in steps.items() if not item.details), default=math.inf)
+    return [item for item, step in steps.items() if step > first]
 
 
 def _ranks(processes: Iterable[Process]) -> set[int]:

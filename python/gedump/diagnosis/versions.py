@@ -1,7 +1,8 @@
-"""The versions of the software. An untested pair, or hosts that differ, are evidence and never a cause."""
+"""Versions and settings. An untested pair, or hosts that differ, are evidence and never a cause."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 
@@ -11,6 +12,7 @@ from gedump.job.parts import grouped
 from gedump.job.runs import Run
 from gedump.records.facts import Fact
 from gedump.records.logs import Installed
+from gedump.records.setups import Setup, differing_names, leading
 
 _MAX_DOUBTS = 4
 
@@ -51,3 +53,19 @@ def _untested(installed: Sequence[Installed]) -> Iterator[Fact]:
         for one, other in product(sure, sure):
             if tested_pairs().lacks(one.package, one.version, other.package, other.version):
                 yield Fact("versions.pair", one=_named([one]), other=_named([other]))
+
+
+def setups(run: Run) -> Iterator[Finding]:
+    if run.age:
+        return
+    hosts = list(filter(None, map(leading, grouped(run.of(Setup), lambda setup: setup.state.host))))
+    differences = []
+    for name in differing_names(host.software for host in hosts)[:_MAX_DOUBTS]:
+        by_value = defaultdict(list)
+        for host in hosts:
+            by_value[host.software.get(name)].append(host.host)
+        kinds = sorted(by_value.items(), key=lambda kind: len(kind[1]))[:_MAX_DOUBTS]
+        values = [Fact("versions.value", value=value, hosts=names) for value, names in kinds]
+        differences.append(Fact("versions.setting", name=name, values=values))
+    if differences:
+        yield note(Fact("versions.setups_differ", differences=differences))

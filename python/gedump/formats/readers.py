@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gedump.formats import record_file
+from gedump.formats import history_file, record_file, state_files
 from gedump.formats.arrays import array_file
 from gedump.formats.cann import dump_records, kernel_json
 from gedump.formats.collectives import collectives_file
@@ -22,6 +22,9 @@ READERS = (
     kernel_json.READER,
     record_file.READER,
     record_file.REPRODUCERS,
+    history_file.READER,
+    state_files.SETUPS,
+    state_files.STACKS,
     dump_records.UNSUPPORTED,
 )
 BY_NAME = {reader.name: reader for reader in READERS}

@@ -63,11 +63,18 @@ def read_record(file: File) -> Recording:
     except msgspec.DecodeError as error:
         raise FormatError(f"this record is damaged, so its ending is unknown: {error}") from None
     state.reason = _core.masked(state.reason)
-    root = file.folder.location
-    if state.tool != "run":
-        root = posixpath.dirname(root).removesuffix(f"/attempt{state.attempt}" if state.attempt > 1 else "")
-    where = Where(root, posixpath.basename(root), rank=state.rank, aliases=file.folder.aliases)
+    if state.tool == "run":
+        root = file.folder.location
+        where = Where(root, posixpath.basename(root), aliases=file.folder.aliases)
+    else:
+        where = place_of_recorded(file, state.rank)
     return Recording(file, where, Moment(round(state.updated * 1e6)), state)
+
+
+def place_of_recorded(file: File, rank: int | None) -> Where:
+    """For a file in a folder of records. A later start has that inside a folder `attempt<n>`."""
+    root = re.sub(r"/attempt\d+$", "", posixpath.dirname(file.folder.location))
+    return Where(root, posixpath.basename(root), rank=rank, aliases=file.folder.aliases)
 
 
 def _read(files: Sequence[File], request: Request) -> Iterator[Record]:

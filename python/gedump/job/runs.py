@@ -9,7 +9,7 @@ could be that far off.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TypeVar
 
@@ -32,18 +32,30 @@ from gedump.job.ranks import RankSource, take_ranks_from_logs
 from gedump.job.starts import starts_of
 from gedump.job.store import Store
 from gedump.job.tasks import FailedTasks
-from gedump.records.base import KernelInfo, Overflow, TaskFault, Unread
+from gedump.records.base import KernelInfo, Overflow, Record, TaskFault, Unread
 from gedump.records.checks import CheckState
 from gedump.records.collectives import CallTrace, PythonStack
+from gedump.records.history import History
 from gedump.records.logs import WITH_A_CAUSE, HostLog, Installed, LogStream
 from gedump.records.mc2 import RankState
 from gedump.records.recordings import Recording
-from gedump.records.series import Series
+from gedump.records.series import Quantity, Series
+from gedump.records.setups import Setup
+from gedump.records.standstills import Standstill
 from gedump.records.where import Moment, Process
 
-_SHARED = (Unread, KernelInfo, PythonStack, HostLog, Installed)
+_SHARED = (Unread, KernelInfo, PythonStack, HostLog, Installed, Setup)
 """They do not show their run, so every run has them."""
-_SPLIT_IN_THEIR_OWN_WAY = (LogStream, TaskFault, RankState, CallTrace, Overflow, Recording)
+_SPLIT_IN_THEIR_OWN_WAY = (
+    LogStream,
+    TaskFault,
+    RankState,
+    CallTrace,
+    Overflow,
+    Recording,
+    History,
+    Standstill,
+)
 _TIMEOUT_SECONDS = 2 * clocks.SAME_RUN_SECONDS
 """A hang shows only after a timeout, which may itself take up to an hour."""
 _T = TypeVar("_T")
@@ -82,6 +94,13 @@ class Run:
             if stream.series and self.store.selection.has_any_rank([process.rank])
         ]
 
+    def series_in(self, history: History, quantity: Quantity) -> Series | None:
+        """With the selected steps."""
+        series, selection = history.series(quantity), self.store.selection
+        if series and selection:
+            series.readings = [reading for reading in series.readings if selection.has_step(reading.step)]
+        return series if series and series.readings else None
+
     @property
     def mc2_states(self) -> list[RankState]:
         return [state for dump in self.of(Mc2Dump) for state in dump.states]
@@ -96,7 +115,8 @@ def split_into_runs(store: Store) -> list[Run]:
     runs: list[Run] = []
     for launch in by_launch(store):
         own, first_age = _runs_of_launch(launch), runs[-1].age + 1 if runs else 0
-        if of_run := [item for item in launch.of(Recording) if item.state.tool == "run"]:
+        of_run: list[Record] = [item for item in launch.of(Recording) if item.state.tool == "run"]
+        if of_run := of_run + list(launch.of(Standstill)):
             own = own or [Run(launch)]
             own[0].parts.append(part_of("launch", of_run))
         for run in own:
@@ -142,6 +162,9 @@ def _log_runs(attempts: list[Attempt], store: Store) -> Iterator[Run]:
 def _other_parts(store: Store) -> Iterator[RunPart]:
     yield from call_parts(store.of(CallTrace), store.selection)
     yield from _recorded_parts(store)
+    with_record = {history.file for start in store.starts for history in start.histories}
+    if lone := [history for history in store.of(History) if history.file not in with_record]:
+        yield replace(part_of(History, lone), is_of_a_failure=False)
     watched = {step for start in store.starts for step in start.steps}
     yield from operator_parts([*(step for step in store.steps if step not in watched), *store.of(Overflow)])
     for kind, records in store.records.items():
@@ -151,11 +174,14 @@ def _other_parts(store: Store) -> Iterator[RunPart]:
 
 def _recorded_parts(store: Store) -> Iterator[RunPart]:
     """`store` may hold only a part of each start."""
-    steps, files = set(store.steps), {item.file for item in store.of(Recording)}
+    steps, files = set(store.steps), {item.file for kind in (Recording, History) for item in store.of(kind)}
     checked = starts_of(store.of(Recording), "check")
     for start in [*store.starts, *checked]:
         recordings = [item for item in start.recordings if item.file in files]
-        if contents := [*(step for step in start.steps if step in steps), *recordings]:
+        histories = sorted(
+            (item for item in start.histories if item.file in files), key=lambda item: item.where.rank or 0
+        )
+        if contents := [*(step for step in start.steps if step in steps), *recordings, *histories]:
             began = clocks.earliest(Moment(round(item.state.began * 1e6)) for item in recordings)
             end, hosts = (
                 clocks.latest(item.at for item in recordings),

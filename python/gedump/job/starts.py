@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gedump.job.steps import Step
+from gedump.records.history import History
 from gedump.records.recordings import Recording, RecordState
 
 _RANKS_APART_SECONDS = 60
@@ -20,6 +21,7 @@ _HOSTS_APART_SECONDS = 300
 class Start:
     recordings: list[Recording] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    histories: list[History] = field(default_factory=list)
     _began_on: dict[str, float] = field(default_factory=dict)
     _owners: dict[Hashable, RecordState] = field(default_factory=dict)
     _world_size: int | None = None
@@ -61,10 +63,17 @@ def starts_of(recordings: Iterable[Recording], tool: str) -> list[Start]:
     return starts
 
 
-def watched_starts(recordings: Sequence[Recording], steps: Iterable[Step]) -> list[Start]:
-    """Gives each start its steps. If there are several starts, their number is each step's run."""
+def process_folder(record: Recording | History) -> tuple[str, str]:
+    """The folder that holds a process's steps, and the name of its own folder in each step."""
+    return record.file.folder.location.rpartition("/")[0], record.file.name.partition(".")[0]
+
+
+def watched_starts(
+    recordings: Sequence[Recording], steps: Iterable[Step], histories: Iterable[History]
+) -> list[Start]:
+    """Gives each start its steps and histories. With several starts, their number is the run of these."""
     starts = starts_of(recordings, "watch")
-    owners = {item.process_folder: (start, item) for start in starts for item in start.recordings}
+    owners = {process_folder(item): (start, item) for start in starts for item in start.recordings}
     in_the_way = {
         (item.where.root, name) for (_, name), (_, item) in owners.items() if item.state.attempt > 1
     }
@@ -80,7 +89,11 @@ def watched_starts(recordings: Sequence[Recording], steps: Iterable[Step]) -> li
             without_record.steps.append(step)  # Format version 2 has no records.
     if without_record.steps:
         starts.append(without_record)
+    for history in histories:
+        if owner := owners.get(process_folder(history)):
+            owner[0].histories.append(history)
     for number, start in enumerate(reversed(starts) if len(starts) > 1 else (), 1):
-        for step in start.steps:
-            step.where = replace(step.where, run=str(number))
+        parts: list[Step | History] = [*start.steps, *start.histories]
+        for part in parts:
+            part.where = replace(part.where, run=str(number))
     return starts

@@ -18,6 +18,7 @@ from gedump.job.starts import Start, watched_starts
 from gedump.job.steps import ExecutionStore, Step
 from gedump.records.base import Execution, Overflow, Record, TaskFault, Unread
 from gedump.records.facts import Fact
+from gedump.records.history import History
 from gedump.records.recordings import Recording
 from gedump.records.where import Where, natural_key
 from gedump.storage.file import Folder
@@ -66,7 +67,7 @@ class Store:
 
     def finish(self) -> None:
         self.steps = sorted(self._open_steps.values(), key=lambda step: natural_key(step.folder.location))
-        self.starts = watched_starts(self.of(Recording), self.steps)
+        self.starts = watched_starts(self.of(Recording), self.steps, self.of(History))
         self._name_hosts_and_ranks()
         if self.selection:
             self._narrow()
@@ -133,7 +134,7 @@ class Store:
             where = record.where
             if isinstance(record, TaskFault):
                 return has_rank(where) and (not record.op_name or selection.has_operator(record.op_name))
-            if isinstance(record, Recording):
+            if isinstance(record, Recording | History):
                 return where.rank is None or has_rank(where)
             if isinstance(record, Overflow) or (
                 isinstance(record, Unread) and record.may_hold == "operators"

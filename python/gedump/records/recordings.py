@@ -46,10 +46,5 @@ class Recording(Record):
 
     state: RecordState
 
-    @property
-    def process_folder(self) -> tuple[str, str]:
-        """The folder that holds its steps, and the name of its own folder in each step."""
-        return self.file.folder.location.rpartition("/")[0], self.file.name.partition(".")[0]
-
     def summary(self) -> Fact:
         return Fact("record.summary", tool=self.state.tool, rank=self.state.rank, ending=self.state.ending)

@@ -9,7 +9,15 @@ import msgspec
 from gedump.storage.file import File
 
 Quantity: TypeAlias = Literal[
-    "loss", "grad_norm", "loss_scale", "nan_steps", "step_seconds", "step_milliseconds"
+    "loss",
+    "grad_norm",
+    "loss_scale",
+    "nan_steps",
+    "step_seconds",
+    "step_milliseconds",
+    "learning_rate",
+    "device_memory",
+    "host_memory",
 ]
 
 

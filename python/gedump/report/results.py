@@ -14,6 +14,7 @@ from gedump.diagnosis.nan.occurrences import NumericKind, Occurrence
 from gedump.job.steps import Step
 from gedump.records.base import Problem
 from gedump.records.collectives import CallTrace
+from gedump.records.history import History
 from gedump.records.mc2 import RankState
 from gedump.records.spots import Example
 from gedump.records.statistics import TensorStatistics
@@ -253,6 +254,10 @@ class Extras:
     """Those with findings come first."""
     workers: list[str] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)
+    histories: list[History] = field(default_factory=list)
+    """Those of the run that leads the report."""
+    marks: list[tuple[int, str]] = field(default_factory=list)
+    """The steps of that run's findings, each with its caption."""
     all_clears: list[str] = field(default_factory=list)
     """The headlines of the latest run's diagnoses that found nothing."""
     earlier_failures: set[int] = field(default_factory=set)

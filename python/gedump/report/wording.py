@@ -12,6 +12,7 @@ and [advice] says what to do for each cause. Beside Python's own formats, a plac
     {held:join and}       another word than a comma between the items of a list
     {gaps:each ; }        the text before each item of a list
     {seconds:duration}    31 minutes
+    {rate:size}           1.5 MiB
     {text:quote}          a log's line, without what surrounds its message
     {text:brief}          the same, short enough for a headline
 """
@@ -20,7 +21,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -107,12 +108,8 @@ class _Formatter(Formatter):
                 return "".join(text + text_of(item) for item in value)
             case "or", _, text:
                 return text if is_empty else text_of(value)
-            case "duration", _, _:
-                return duration(value)
-            case "quote", _, _:
-                return _quote(value)
-            case "brief", _, _:
-                return _brief(value)
+        if format_spec in _PLAIN_FORMATS:
+            return _PLAIN_FORMATS[format_spec](value)
         one, is_choice, several = format_spec.partition("/")
         if is_choice:
             return one if len(value) == 1 else several
@@ -203,3 +200,19 @@ def duration(seconds: float) -> str:
     return (
         counted(round(seconds / 60), "minute") if seconds < 7200 else counted(round(seconds / 3600), "hour")
     )
+
+
+def size(count: float) -> str:
+    for unit in "bytes", "KiB", "MiB", "GiB":
+        if abs(count) < 999.5 or unit == "GiB":
+            break
+        count /= 1024
+    return f"{count:.3g} {unit}"
+
+
+_PLAIN_FORMATS: dict[str, Callable[[Any], str]] = {
+    "duration": duration,
+    "size": size,
+    "quote": _quote,
+    "brief": _brief,
+}

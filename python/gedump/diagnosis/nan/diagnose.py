@@ -116,6 +116,7 @@ def _finding(repeats: Repeats) -> Finding:
         at=record.at,
         file=record.file.path,
         details=repeats,
+        step=where.step,
     )
     ranks = [Process(rank=rank) for rank in repeats.first_ranks]
     devices = {item.record.where.device for item in repeats.occurrences}

@@ -110,7 +110,7 @@ class Checker:
             self._end_jobs_step()
         self._optimizer_ended_a_step = False
 
-    def after_optimizer(self) -> None:
+    def after_optimizer(self, optimizer: object) -> None:
         """Several optimizers may share one step."""
         if self._pace.has_calls:
             self._end_jobs_step()

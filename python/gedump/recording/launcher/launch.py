@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import socket
@@ -16,6 +17,7 @@ from gedump.formats.record_file import FOLDERS_OF_RECORDS, LOG_OF_ERRORS, OF_RUN
 from gedump.recording.launcher.output import Output, reserve_closed_streams
 from gedump.recording.launcher.process import run_job
 from gedump.recording.launcher.settings import (
+    Tools,
     claim_host_folder,
     evidence_settings,
     files_in_users_places,
@@ -23,6 +25,7 @@ from gedump.recording.launcher.settings import (
 )
 from gedump.recording.launcher.signals import Signals
 from gedump.recording.launcher.stalls import Stalls
+from gedump.recording.launcher.standstill import Standstills
 from gedump.recording.launcher.startup._gedump_in_job.messages import has_all_ranks, ranks_in
 from gedump.recording.launcher.startup._gedump_in_job.monitor import tell
 from gedump.recording.launcher.status_files import StatusFiles
@@ -30,20 +33,22 @@ from gedump.records.recordings import RecordState
 
 _POLL_SECONDS = 0.2
 _HEARTBEAT_SECONDS = 2
+_GRACE_SECONDS = 2
+"""After the last step's limit, the time for other hosts to save, and for a collective to count as stalled."""
 Explain = Callable[[str, list[str]], None]
 """Gets a title, and the paths of the job's evidence."""
 
 
-def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float, tools: Sequence[str]) -> int:
-    """`tools` are "watch" and "check". Returns the job's status as a shell gives it."""
+def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float, tools: Tools) -> int:
+    """Returns the job's status as a shell gives it."""
     reserve_closed_streams()
     with Signals() as signals:
         try:
-            evidence = _Evidence(root, explain)
+            evidence = _Evidence(root, explain, stall)
         except OSError as error:
             tell(f"cannot keep evidence in {root}, so the job runs without it: {cause(error)}")
             return _as_a_shell_gives_it(run_job(command, os.environ, None, signals))
-        code = evidence.run(command, signals, stall=stall, tools=tools)
+        code = evidence.run(command, signals, tools=tools)
     status = _as_a_shell_gives_it(code)
     with suppress(KeyboardInterrupt):
         if status or "check" in tools:  # A job with a wrong kernel mostly ends well.
@@ -68,8 +73,8 @@ def _records_in(root: str) -> dict[str, bytes]:
 
 
 class _Evidence:
-    def __init__(self, root: str, explain: Explain) -> None:
-        self._root, self._explain = root, explain
+    def __init__(self, root: str, explain: Explain, stall: float) -> None:
+        self._root, self._explain, self._stall = root, explain, stall
         self._records_at_start = _records_in(root)
         self._folder, now = claim_host_folder(root), time.time()
         state = RecordState(tool="run", host=socket.gethostname(), pid=os.getpid(), began=now, updated=now)
@@ -77,17 +82,24 @@ class _Evidence:
         self._stalls = Stalls(self._folder, self._folders_of_job)
         self._output = Output(self._folder)
         self._status_files: StatusFiles | None = None
+        self._standstills: Standstills | None = None
         with suppress(OSError):
             self._status_files = StatusFiles()
+            self._standstills = Standstills(self._status_files.folder, self._folder, stall)
+        self._standstill_is_due = math.inf
         self._has_ended = threading.Event()
 
-    def run(self, command: Sequence[str], signals: Signals, *, stall: float, tools: Sequence[str]) -> int:
+    def run(self, command: Sequence[str], signals: Signals, *, tools: Tools) -> int:
         status_folder = self._status_files.folder if self._status_files else None
         settings = evidence_settings(self._folder, status_folder, os.environ)
         for name, value in settings.items():
             tell(f"set {name}={value}")
         tell("added a start-up hook to the front of PYTHONPATH")
-        environ = os.environ | settings | helper_settings(self._folder, os.environ, stall, tools)
+        environ = (
+            os.environ
+            | settings
+            | helper_settings(self._folder, status_folder, os.environ, self._stall, tools)
+        )
         attendant = threading.Thread(target=self._attend, daemon=True)
         attendant.start()
         code = run_job(command, environ, self._output, signals)
@@ -105,8 +117,27 @@ class _Evidence:
             if self._stalls.remove_passed():
                 tell("the job got past the stall, so no rank is to blame for it")
             if self._stalls.is_new_one_saved():
-                self._save()
-                self._explain("a collective has stalled. The job runs on", self.paths())
+                self._tell_of_a_stall("a collective has stalled")
+            if self._standstills:
+                self._follow_steps(self._standstills)
+
+    def _follow_steps(self, standstills: Standstills) -> None:
+        """The report on a stalled collective has the stacks too."""
+        was_saved = standstills.is_saved
+        standstills.look()
+        if standstills.is_saved and not was_saved:
+            self._standstill_is_due = time.monotonic() + _GRACE_SECONDS
+        elif was_saved and not standstills.is_saved:
+            if self._standstill_is_due == math.inf:
+                tell("the job makes steps again")
+            self._standstill_is_due = math.inf
+        elif time.monotonic() > self._standstill_is_due and not self._stalls.is_one_awaited():
+            self._tell_of_a_stall(f"the job has made no step for {self._stall:g} s")
+
+    def _tell_of_a_stall(self, title: str) -> None:
+        self._standstill_is_due = math.inf
+        self._save()
+        self._explain(f"{title}. The job runs on", self.paths())
 
     def _save(self) -> None:
         if self._status_files:
@@ -114,7 +145,7 @@ class _Evidence:
         with suppress(OSError):
             self._record.save()
 
-    def _finish(self, code: int, *, tools: Sequence[str]) -> None:
+    def _finish(self, code: int, *, tools: Tools) -> None:
         state, failure = self._record.state, self._output.finish()
         try:
             with open(os.path.join(self._folder, LOG_OF_ERRORS), "a", encoding="ascii") as log:
@@ -131,6 +162,8 @@ class _Evidence:
             tell(state.reason)
         state.exit_status, state.ending = code, "stopped" if state.reason else "finished"
         self._stalls.remove_passed()
+        if self._standstills and not code:
+            self._standstills.forget()
         self._save()
         if self._status_files:
             self._status_files.remove()

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 
 from gedump.storage.writing import naming
 
+Tools = Mapping[str, Mapping[str, object]]
+""""watch" and "check" if they are wanted, each with its arguments."""
 # The user may have chosen a place or a size under another name.
 _SYNONYMS = {
     "ASCEND_PROCESS_LOG_PATH": ["ASCEND_WORK_PATH"],
@@ -81,12 +84,12 @@ def files_in_users_places(environ: Mapping[str, str], since: float, folder: str)
 
 
 def helper_settings(
-    folder: str, environ: Mapping[str, str], stall: float, tools: Sequence[str]
+    folder: str, local_folder: str | None, environ: Mapping[str, str], stall: float, tools: Tools
 ) -> dict[str, str]:
     startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, [startup, environ.get("PYTHONPATH")])),
         "GEDUMP_RUN_FOLDER": folder,
         "GEDUMP_RUN_STALL": str(stall),
-        "GEDUMP_RUN_TOOLS": " ".join(tools),
-    }
+        "GEDUMP_RUN_TOOLS": json.dumps(tools),
+    } | ({"GEDUMP_RUN_LOCAL": local_folder} if local_folder else {})

@@ -31,13 +31,13 @@ class Follower(Protocol):
 
     def enter(self, model: torch.nn.Module | None) -> None: ...
     def mode(self, current: Callable[[], Any]) -> AbstractContextManager[Any]:
-        """Its dispatch mode. `current` gives the follower of the process that calls an operator."""
+        """Its dispatch mode and further hooks. `current` gives the follower of the calling process."""
 
     def note_compiled_code(self) -> None: ...
     def before_module(self, module: torch.nn.Module, args: Any) -> None: ...
     def after_module(self, module: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None: ...
     def step(self) -> None: ...
-    def after_optimizer(self) -> None: ...
+    def after_optimizer(self, optimizer: Any) -> None: ...
     def close(self, error: BaseException | None) -> None: ...
     def for_child(self) -> Follower:
         """Whatever the parent has begun is the parent's to write, and so is its rank."""
@@ -104,9 +104,9 @@ class Block:
         if not torch.compiler.is_compiling():
             self._follower.guard.run(self._follower.step)
 
-    def _after_optimizer(self, *_: object) -> None:
+    def _after_optimizer(self, optimizer: Any, *_: object) -> None:
         if not torch.compiler.is_compiling():
-            self._follower.guard.run(self._follower.after_optimizer)
+            self._follower.guard.run(self._follower.after_optimizer, optimizer)
 
     def _before_module(self, module: torch.nn.Module, args: Any) -> None:
         if torch.compiler.is_compiling():

@@ -69,6 +69,11 @@ class Faults:
             return None
         return taint if not self._may_scale_loss or (is_forward and is_module) else None
 
+    def tell_of_the_loss(self, step: int, loss: float) -> None:
+        """Unless a module has shown where it began."""
+        if not self.worst_told and self.is_new("loss"):
+            warn(f"the loss is {loss} in step {step}. Run: gedump analyze {self._root}", RuntimeWarning)
+
     def _tell(self, step: int, faults: list[tuple[Taint, str]]) -> None:
         """Once, and again only for something worse."""
         if worse := [fault for fault in faults if not self.worst_told or fault[0] < self.worst_told]:

@@ -29,7 +29,7 @@ class _Backward:
     inputs: int
 
 
-def _true_gradient(parameter: Any) -> torch.Tensor | None:
+def true_gradient(parameter: Any) -> torch.Tensor | None:
     """Megatron's fused layers add theirs to `main_grad`, and hand autograd unwritten memory or nothing."""
     is_fused = getattr(parameter, "grad_added_to_main_grad", True) or parameter.grad is None
     main = getattr(parameter, "main_grad", None)
@@ -120,7 +120,7 @@ class Gradients:
         for prefix, key in names:
             self._awaited.pop((prefix, key), None)
             name = f"{prefix}.parameters_grad.{self._journal.count(f'{prefix}.{key}.grad')}"
-            gradient = gradient or self._journal.observer.values(_true_gradient(parameter), name, key)
+            gradient = gradient or self._journal.observer.values(true_gradient(parameter), name, key)
             self._open.setdefault(name, {})[key] = [gradient]
 
     def end_step(self) -> bool:

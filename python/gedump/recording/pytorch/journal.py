@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from gedump.recording.config.steps import has_step
+from gedump.recording.launcher.startup._gedump_in_job.setups import settings_of
 from gedump.recording.pytorch.faults import Faults
 from gedump.recording.pytorch.guard import warn
 from gedump.recording.pytorch.observer import Observer
@@ -15,12 +18,14 @@ from gedump.recording.pytorch.options import Options
 from gedump.recording.pytorch.own_record import Identity, OwnRecord, identity_in_group
 from gedump.recording.pytorch.saving import Saver
 from gedump.recording.pytorch.step_files import StepFiles
+from gedump.records.history import StepLine, WeightList
 from gedump.records.recordings import Ending
 from gedump.values.bad_values import Taint
 
 _ENTRIES_PER_WRITE = 256
 _MAX_ON_DEVICE = 1 << 17
 """Fetching drains the device's queue, so its tensors wait for the end of the step, up to this many."""
+_STEPS_AFTER_AN_ALARM = 2
 
 
 class Journal:
@@ -33,15 +38,38 @@ class Journal:
         )
         self.has_unrecorded_code = False
         """It stays set, since compiled code and graphs run again without a sign."""
-        self.step = -1
+        self.step = self._look_until = -1
+        self._optimizer_settings: dict[str, object] = {}
         self._begin_step()
 
     def _begin_step(self) -> None:
         self.step += 1
-        self.is_wanted = has_step(self._options.steps, self.step)
+        self._has_new_fault = self.step <= self._look_until
+        is_due = self.step % self._options.every == 0 or self._has_new_fault
+        self.is_wanted = is_due and has_step(self._options.steps, self.step)
         self._files = StepFiles(self._options.head, lambda: self.record().make_step_folder(self.step))
         self._counts: Counter[str] = Counter()
-        self._has_new_fault = False
+
+    def take_this_step(self) -> None:
+        """Whatever `every` says."""
+        self.is_wanted = has_step(self._options.steps, self.step)
+
+    def look_closer(self, line: StepLine) -> None:
+        """This step stays. If steps are left out, the next ones are recorded, and stay too."""
+        self._has_new_fault = True
+        if self._options.every > 1:
+            self._look_until = self.step + _STEPS_AFTER_AN_ALARM
+        if line.loss is not None and not math.isfinite(line.loss):
+            self._faults.tell_of_the_loss(line.step, line.loss)
+
+    def add_line(self, line: StepLine, lists: Sequence[WeightList]) -> None:
+        (self._record or self.record()).history.add(line, lists)
+
+    def note_optimizer(self, optimizer: Any) -> None:
+        if not self._optimizer_settings:
+            self._optimizer_settings = settings_of(optimizer)
+            if self._record:
+                self._record.write_setup(self._optimizer_settings)
 
     def record(self) -> OwnRecord:
         """A process may run a model before it joins its group. It then gets a second record, for its rank."""
@@ -54,6 +82,7 @@ class Journal:
             self._record = OwnRecord(
                 options.folder, identity, self._began, None if options.steps else options.keep
             )
+            self._record.write_setup(self._optimizer_settings)
         return self._record
 
     @property

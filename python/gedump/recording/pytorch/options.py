@@ -19,6 +19,7 @@ class Options:
     steps: Steps
     only: Sequence[str]
     keep: int
+    every: int
 
     @property
     def head(self) -> dict[str, Any]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from gedump.recording.pytorch.calls import Call, Calls
 from gedump.recording.pytorch.device import is_capturing
 from gedump.recording.pytorch.gradients import Gradients
 from gedump.recording.pytorch.guard import Guard
+from gedump.recording.pytorch.history.backward import listening
+from gedump.recording.pytorch.history.historian import Historian
 from gedump.recording.pytorch.journal import Journal
 from gedump.recording.pytorch.models import (
     Prefixes,
@@ -41,6 +44,7 @@ class Recorder:
         self._gradients = Gradients(self.journal, self.guard)
         self._pace, self._stack = Pace(options.steps, has_model=options.has_model), _Stack()
         self._calls = Calls(self.journal, self._gradients, prefixes)
+        self._historian = Historian(self.journal, self.guard, has_model=options.has_model)
         self._has_work = False
         """Whether a module has run in this step."""
         self._optimizer_stepped = self._has_seen_a_call = self._has_trained = False
@@ -48,17 +52,38 @@ class Recorder:
     def enter(self, model: torch.nn.Module | None) -> None:
         os.makedirs(self.options.folder, exist_ok=True)
         if model is not None:
-            adopt(self.prefixes, model, self.options.only)
+            self._adopt(model)
+        self._historian.begin()
         self.journal.mark(None)
 
-    def mode(self, current: Callable[[], Recorder]) -> AbstractContextManager[Any]:
-        return OperatorMode(current) if self.options.operators else nullcontext()
+    def _adopt(self, model: torch.nn.Module) -> None:
+        adopt(self.prefixes, model, self.options.only)
+        self._historian.census.add_model(model)
+
+    @contextmanager
+    def mode(self, current: Callable[[], Recorder]) -> Iterator[None]:
+        operators = OperatorMode(current) if self.options.operators else nullcontext()
+        with listening(lambda *given: current().on_backward(*given)), operators:
+            yield
+
+    def on_backward(self, roots: Sequence[Any], gradients: Sequence[Any]) -> Callable[[], None] | None:
+        if self.guard.run(self._before_backward, roots, gradients):
+            return partial(self.guard.run, self._historian.after_backward)
+        return None
+
+    def _before_backward(self, roots: Sequence[Any], gradients: Sequence[Any]) -> bool:
+        if is_in_backward() or self._is_hidden() or is_probing_shapes():
+            return False
+        self._historian.before_backward(roots, gradients)
+        return True
 
     def note_compiled_code(self) -> None:
         self.journal.has_unrecorded_code = True
 
     def for_child(self) -> Recorder:
-        return Recorder(self.options, self.prefixes, may_be_a_rank=not is_in_a_group())
+        child = Recorder(self.options, self.prefixes, may_be_a_rank=not is_in_a_group())
+        child._historian.census.inherit(self._historian.census)
+        return child
 
     def innermost(self) -> str | None:
         calls = self._stack.calls
@@ -87,7 +112,7 @@ class Recorder:
         if (prefix := self.prefixes.get(module)) is None:
             if self.options.has_model or calls:
                 return
-            adopt(self.prefixes, module, self.options.only)
+            self._adopt(module)
             prefix = self.prefixes[module]
         call = Call(module, is_probe=calls[-1].is_probe if calls else is_probing_shapes())
         if not call.is_probe:
@@ -104,6 +129,7 @@ class Recorder:
         self._pace.count(model)
         if not self._has_work:
             self.journal.record()
+        self._historian.write_arrived()
         if self.journal.is_wanted:
             self._calls.survey(model)
 
@@ -127,10 +153,14 @@ class Recorder:
             self._end_jobs_step()
         self._optimizer_stepped = False
 
-    def after_optimizer(self) -> None:
+    def after_optimizer(self, optimizer: Any) -> None:
         self.observer.weights.forget()
         # A model that was compiled as a whole calls no hook.
-        if self._has_work or (self.journal.has_unrecorded_code and not self._has_seen_a_call):
+        is_hidden = self.journal.has_unrecorded_code or (
+            self._historian.has_passes and not self.options.has_model
+        )
+        if self._has_work or (is_hidden and not self._has_seen_a_call):
+            self._historian.after_optimizer(optimizer)
             self._end_jobs_step()
         self._optimizer_stepped = self._has_trained = True
 
@@ -143,8 +173,14 @@ class Recorder:
             self._end_step()
 
     def _end_step(self, *, only_with_entries: bool = False) -> None:
-        had_gradients = self._gradients.end_step()
-        if not only_with_entries or self._has_work or self.journal.has_something_to_write:
+        had_gradients = self._gradients.end_step() or self._historian.has_passes
+        if not only_with_entries or self._has_work or had_gradients:
+            # The history's figures set out first, so the wait for those of the modules covers them.
+            self._historian.end_step()
+            self.journal.flush()
+            self._historian.write_arrived()
+            self.journal.end_step()
+        elif self.journal.has_something_to_write:
             self.journal.end_step()
         self._pace.end_step()
         self._calls.end_step()
@@ -155,6 +191,8 @@ class Recorder:
 
     def close(self, error: BaseException | None) -> None:
         self._end_step(only_with_entries=True)
+        self._historian.close(has_finished=ending_by(error)[0] == "finished")
+        self.journal.take_this_step()
         if self._has_trained and self.journal.is_wanted and not self.journal.has_told_of_nan:
             self._calls.check_weights()
             self._end_step(only_with_entries=True)

@@ -37,16 +37,22 @@ def watch(
     steps: str | int | None = None,
     only: str | Sequence[str] | None = None,
     keep: int = 8,
+    every: int = 1,
 ) -> Block:
     """A context manager that records the statistics of a PyTorch model's modules, forward and backward.
 
     With `model=None`, every model that runs is recorded. `steps` is like "0|5-9", and `only` has globs of
     module paths. Without `steps`, the first and the last `keep` steps stay on disk, and so does each step
     with a new kind of bad value, with as many steps before it.
+
+    With `every`, modules are recorded only in every n-th step, and just after a spike or a NaN. The history,
+    with the loss and checksums of the weights, has each step.
     """
     require_torch("watch", model)
     if keep < 1:
         raise ArgumentError("keep must be at least 1")
+    if not isinstance(every, int) or every < 1:
+        raise ArgumentError("every must be a whole number, and at least 1")
     from gedump.recording.pytorch.block import Block
     from gedump.recording.pytorch.recorder import Recorder
 
@@ -58,5 +64,6 @@ def watch(
         steps=parse_steps("" if steps is None else str(steps)),
         only=[only] if isinstance(only, str) else only or (),
         keep=keep,
+        every=every,
     )
     return Block(model, Recorder(options, WeakKeyDictionary()))

@@ -24,6 +24,8 @@ from gedump.report.wording import (
     topic_of,
 )
 
+_WHOLE_ADVICE = ("logs.fix", "training.resume")
+"""These take the place of the general advice for their cause."""
 _WITHOUT_CULPRIT = ("stopped", "unfinished")
 
 
@@ -50,7 +52,7 @@ def failure_of(finding: Finding) -> Failure:
     if not headline.startswith(f"{finding.operator} "):
         headline = headline[0].upper() + headline[1:]
     advice = said(finding.facts, "Next")
-    if all(fact.name != "logs.fix" for fact in finding.facts):
+    if all(fact.name not in _WHOLE_ADVICE for fact in finding.facts):
         advice += advice_for(source, finding.cause, has_culprit=bool(finding.culprits))
     advice += [show_command(path) for path in finding.explains[:1] if said(finding.facts, "Dump")]
     labels = dict.fromkeys(

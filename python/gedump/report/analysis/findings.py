@@ -9,29 +9,31 @@ from gedump.diagnosis.finding import Finding, Level
 from gedump.diagnosis.mc2_hang.hang import HangDetails
 from gedump.diagnosis.nan.diagnose import Repeats
 from gedump.job import clocks
+from gedump.job.runs import Run
 from gedump.job.store import Store
 from gedump.records.base import Unread
 from gedump.records.collectives import CallTrace
 from gedump.records.facts import Fact
+from gedump.records.history import History
 from gedump.records.mc2 import RankState
 from gedump.records.where import natural_key
 from gedump.report.analysis.conclusion import Entries, cannot_tell, leading_conclusion
 from gedump.report.analysis.exceptions import exception_of, likeness
 from gedump.report.analysis.failures import failure_of
 from gedump.report.analysis.incidents import incident_of
-from gedump.report.analysis.numerics import numeric_of
+from gedump.report.analysis.numerics import numeric_headline, numeric_of
 from gedump.report.results import Extras, Findings
 from gedump.report.wording import problems_of, say
 
 
 def findings_of(
-    found: Sequence[Finding], failures: Sequence[Finding], store: Store, processes: int, root: str
+    found: Sequence[Finding], failures: Sequence[Finding], store: Store, runs: Sequence[Run], root: str
 ) -> Findings:
     """`failures` are those of `found` in their ranking."""
     findings = Findings(
         files=store.files,
         operators=store.executions,
-        processes=processes,
+        processes=sum(run.processes for run in runs),
         ignored=store.ignored.total(),
         hosts=store.hosts,
     )
@@ -39,6 +41,9 @@ def findings_of(
     _link_exceptions(findings, found, places)
     _add_notes_and_problems(findings, found, store, root)
     findings.extras = _extras(found, store)
+    _add_histories(
+        findings, places, found, [run for run in runs if run.age == (failures[0].age if failures else 0)]
+    )
     if failures:
         findings.lead = places[failures[0]]
         earlier = (places[item] for item in failures if item.age > failures[0].age)
@@ -121,3 +126,17 @@ def _extras(found: Sequence[Finding], store: Store) -> Extras:
     for step in store.steps:
         extras.steps.setdefault(step, [])
     return extras
+
+
+def _add_histories(
+    findings: Findings, places: Entries, found: Sequence[Finding], runs: Sequence[Run]
+) -> None:
+    extras = findings.extras
+    extras.histories = [history for run in runs for history in run.of(History)]
+    for finding in found if extras.histories else ():
+        if finding.step is None or finding.age != runs[0].age:
+            continue
+        if not finding.details:
+            extras.marks.append((finding.step, say(finding.headline or finding.facts[0])))
+        elif (numeric := findings.numerics[places[finding][1]]) is findings.verdict:
+            extras.marks.append((finding.step, numeric_headline(numeric, findings)))

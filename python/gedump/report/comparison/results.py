@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from gedump.comparison.comparer import Comparer
+from gedump.comparison.setups import setup_differences
 from gedump.comparison.tensors import ComparedTensor, Unmatched
 from gedump.records.base import Problem
 from gedump.report.results import Spots
@@ -50,6 +51,8 @@ class Comparison(msgspec.Struct, kw_only=True):
     unmatched: list[Unmatched] = []
     problems: list[Problem] = []
     notes: list[str] = []
+    setup_differences: list[str] = []
+    """Such as "lr 0.011 against 0.01". They do not change the exit status."""
     min_cosine: float
     max_distance: float
     top1_agreement: float | None = None
@@ -84,6 +87,7 @@ def comparison_of(found: Comparer) -> Comparison:
         unmatched=[item for item, _ in found.skipped],
         problems=problems_of(found.problems),
         notes=list(map(say, found.notes)),
+        setup_differences=list(map(say, setup_differences(found.mine.store, found.golden.store))),
         min_cosine=found.limits.min_cosine,
         max_distance=found.limits.max_distance,
         top1_agreement=min(found.top1_shares, default=None),

@@ -12,6 +12,7 @@ from gedump.report.terminal import Rows, Section, closing_rows, sections_text, t
 from gedump.report.wording import abridged, counted, levels, show_command
 
 _EXAMPLES = 3
+_MAX_SETTINGS = 12
 _OTHER_METRICS = (
     "accumulated_relative_error",
     "kullback_leibler_divergence",
@@ -23,7 +24,11 @@ _OTHER_METRICS = (
 
 
 def comparison_text(comparison: Comparison) -> str:
-    return sections_text(comparison_sections(comparison))
+    return sections_text([("", setup_rows(comparison)), *comparison_sections(comparison)])
+
+
+def setup_rows(comparison: Comparison) -> Rows:
+    return [("Set-up", abridged(comparison.setup_differences, _MAX_SETTINGS))]
 
 
 def comparison_sections(comparison: Comparison) -> list[Section]:

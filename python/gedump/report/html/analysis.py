@@ -15,6 +15,7 @@ from gedump.report.analysis.text import analysis_sections
 from gedump.report.html.chart import MAX_CHARTS, MAX_MARKS, Chart, Point, make_chart
 from gedump.report.html.curves import plot_of
 from gedump.report.html.hang import hang_views
+from gedump.report.html.history import history_view
 from gedump.report.html.page import render
 from gedump.report.html.timeline import timeline
 from gedump.report.results import Findings
@@ -30,6 +31,7 @@ def analysis_page(findings: Findings) -> str:
         findings=findings,
         timelines=[timeline(failure) for failure in findings.failures[:MAX_CHARTS] if failure.members],
         plots=list(map(plot_of, findings.extras.curves)),
+        history=history_view(findings),
         hangs=hang_views(findings.incidents),
         steps=len(steps),
         charts=[_magnitudes(findings, step) for step in list(steps)[:MAX_CHARTS]],

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from gedump.comparison.tensors import ComparedTensor, Located
 from gedump.report.comparison.results import Comparison
-from gedump.report.comparison.text import comparison_sections
+from gedump.report.comparison.text import comparison_sections, setup_rows
 from gedump.report.html.chart import MAX_CHARTS, Chart, Point, make_chart
 from gedump.report.html.page import MAX_LISTED, clipped, render
 from gedump.report.wording import levels
@@ -40,6 +40,7 @@ _COLUMNS = {
 
 
 def comparison_page(comparison: Comparison) -> str:
+    (title, verdict), *rest = comparison_sections(comparison)
     steps: dict[_StepKey, list[ComparedTensor]] = defaultdict(list)
     for tensor in comparison.measured:
         steps[tensor.step_key].append(tensor)
@@ -52,7 +53,7 @@ def comparison_page(comparison: Comparison) -> str:
     rows, packed = _table(comparison.tensors)
     return render(
         "comparison.html",
-        comparison_sections(comparison),
+        [(title, setup_rows(comparison) + verdict), *rest],
         comparison.exit_status,
         comparison=comparison,
         steps=len(steps),

@@ -6,8 +6,10 @@ import math
 from dataclasses import dataclass
 from itertools import groupby
 
+from markupsafe import Markup
+
 from gedump.diagnosis.finding import Curve
-from gedump.diagnosis.training import NAMES
+from gedump.diagnosis.training.faults import NAMES
 from gedump.records.series import Reading
 from gedump.report.html.chart import HEIGHT, WIDTH, Tick
 from gedump.report.wording import say
@@ -22,7 +24,7 @@ class Plot:
     title: str
     unit: str
     line: str
-    """An SVG path, with a gap at each value that is not finite."""
+    """An SVG path, with a gap at each value that is not finite. It is markup, since the page cuts text."""
     gaps: list[tuple[float, float]]
     """The left edge and the width of each."""
     x_ticks: list[Tick]
@@ -38,25 +40,29 @@ def plot_of(curve: Curve) -> Plot:
         item.index: round(WIDTH * (place - first) / span, 1)
         for item, place in zip(readings, places, strict=True)
     }
-    axis, line, gaps = _Axis(readings), [], []
+    axis, line, gaps = Axis([reading.value for reading in readings]), [], []
     for is_finite, stretch in groupby(readings, lambda reading: math.isfinite(reading.value)):
         own = list(stretch)
         if is_finite:
             line.append("M" + "L".join(f"{xs[item.index]} {axis.y(item.value)}" for item in own) + "h0")
         else:
             gaps.append((xs[own[0].index] - 1, round(xs[own[-1].index] - xs[own[0].index] + 2, 1)))
-    ticks = sorted({first + span * number // _TICKS for number in range(_TICKS + 1)})
     marked = (item for item in readings if curve.fault and _order(item) >= _order(curve.fault))
     fault = next(marked, None)
     return Plot(
         title=say(NAMES[curve.series.quantity]).capitalize(),
         unit=unit,
-        line="".join(line),
+        line=Markup("".join(line)),
         gaps=gaps,
-        x_ticks=[Tick(round(WIDTH * (place - first) / span, 1), f"{place:,}") for place in ticks],
+        x_ticks=x_ticks(first, span),
         y_ticks=axis.ticks(),
         mark=Tick(xs[fault.index], f"line {fault.line} of {curve.series.file.path}") if fault else None,
     )
+
+
+def x_ticks(first: int, span: int) -> list[Tick]:
+    places = sorted({first + span * number // _TICKS for number in range(_TICKS + 1)})
+    return [Tick(round(WIDTH * (place - first) / span, 1), f"{place:,}") for place in places]
 
 
 def _order(reading: Reading) -> tuple[int, int]:
@@ -72,9 +78,9 @@ def _places(readings: list[Reading]) -> tuple[str, list[int]]:
     return "reading", [reading.index + 1 for reading in readings]
 
 
-class _Axis:
-    def __init__(self, readings: list[Reading]) -> None:
-        values = [_bounded(reading.value) for reading in readings if math.isfinite(reading.value)] or [0]
+class Axis:
+    def __init__(self, values: list[float]) -> None:
+        values = [_bounded(value) for value in values if math.isfinite(value)] or [0]
         self.is_logarithmic = 0 < _LINEAR_RANGE * min(values) < max(values)
         self.low = self._scaled(min(values))
         self.span = self._scaled(max(values)) - self.low or 1

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import json
 import os
 import sys
 from contextlib import suppress
 from typing import Any
 
 from .monitor import Monitor, tell
+from .pulse import Pulse
 from .recorders import notice_captures
 
 
@@ -17,8 +19,11 @@ class _Helpers:
         import multiprocessing.util
 
         self._torch = torch
-        self._monitor: Monitor | None = Monitor(torch)
-        self._blocks = list(filter(None, map(_enter, os.environ.get("GEDUMP_RUN_TOOLS", "").split())))
+        tools = json.loads(os.environ.get("GEDUMP_RUN_TOOLS", "{}"))
+        # `watch` writes the set-up beside its own record.
+        self._pulse = Pulse(torch, wants_setup="watch" not in tools)
+        self._monitor: Monitor | None = Monitor(torch, self._pulse.introduce)
+        self._blocks = list(filter(None, (_enter(*tool) for tool in tools.items())))
         os.register_at_fork(after_in_child=self._begin_in_child)
         # A forked worker ends without the handlers of atexit.
         multiprocessing.util.register_after_fork(
@@ -28,22 +33,26 @@ class _Helpers:
     def _begin_in_child(self) -> None:
         """A child of a rank, such as a loader's worker, has only a stale copy of the rank's recorder."""
         self._monitor = None
+        self._pulse.begin()
         with suppress(Exception):
-            self._monitor = None if self._torch.distributed.is_initialized() else Monitor(self._torch)
+            if not self._torch.distributed.is_initialized():
+                self._monitor = Monitor(self._torch, self._pulse.introduce)
 
     def end(self) -> None:
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)
         if self._monitor:
             self._monitor.end(error)
+        if not sys.modules["multiprocessing"].parent_process():
+            self._pulse.introduce()
         for block in reversed(self._blocks):
             block.__exit__(None, error)
 
 
-def _enter(tool: str) -> Any:
+def _enter(tool: str, options: dict[str, Any]) -> Any:
     try:
         import gedump
 
-        return getattr(gedump, tool)(None, os.environ["GEDUMP_RUN_FOLDER"]).__enter__()
+        return getattr(gedump, tool)(None, os.environ["GEDUMP_RUN_FOLDER"], **options).__enter__()
     except ImportError as error:
         tell(f"--{tool} records nothing here; install gedump for {sys.executable} ({error})")
     except Exception as error:

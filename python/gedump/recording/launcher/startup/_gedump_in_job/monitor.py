@@ -11,6 +11,7 @@ import threading
 import time
 import traceback
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -63,7 +64,8 @@ class _Calls:
 
 
 class Monitor:
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, on_becoming_a_rank: Callable[[], None]) -> None:
+        self._on_becoming_a_rank = on_becoming_a_rank
         self._torch, self._folder = torch, os.environ["GEDUMP_RUN_FOLDER"]
         self._root, self._limit = os.path.dirname(self._folder), float(os.environ["GEDUMP_RUN_STALL"])
         self._of_earlier_starts = messages.stalls_in(self._root)
@@ -101,6 +103,7 @@ class Monitor:
                     tell(missing)
                 self._rank, self._calls = rank, list(map(_Calls, recorders))
                 messages.post_rank(self._folder, rank)
+                self._on_becoming_a_rank()
         return self._rank is not None
 
     def _job(self) -> str:

@@ -1,0 +1,1 @@
+"""Faults that raise nothing, and show only over the steps."""

@@ -1,0 +1,1 @@
+"""The few numbers that `watch` keeps of every step."""

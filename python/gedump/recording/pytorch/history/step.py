@@ -1,0 +1,70 @@
+"""The figures of one step, from their launch to their line."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from itertools import islice
+
+import torch
+
+from gedump.recording.pytorch.history.measures import checksum
+from gedump.recording.pytorch.history.parcels import Parcel
+from gedump.records.history import UNREAD, StepLine
+
+_LEAST_FIRST_SCALE = 16
+"""A smaller factor is a weight of the loss. So is a large one that was not there from the start."""
+
+
+@dataclass(slots=True)
+class Scaling:
+    is_on: bool | None = None
+    """Whether the job scales its loss. `None` until its first loss has arrived."""
+
+
+@dataclass(slots=True)
+class StepFigures:
+    line: StepLine = field(default_factory=lambda: StepLine(0))
+    passes: int = 0
+    losses: list[torch.Tensor] = field(default_factory=list)
+    factors: list[torch.Tensor | None] = field(default_factory=list)
+    """What each loss was last multiplied by."""
+    norms: list[torch.Tensor] = field(default_factory=list)
+    sums: list[torch.Tensor | None] = field(default_factory=list)
+    parcel: Parcel | None = None
+
+    def _tensors(self) -> list[torch.Tensor | None]:
+        return [*self.losses, *self.factors, *self.norms, *self.sums]
+
+    def send(self) -> None:
+        self.parcel = Parcel([tensor for tensor in self._tensors() if tensor is not None])
+
+    def finish(self, scaling: Scaling) -> StepLine:
+        assert self.parcel
+        arrived = iter(self.parcel.open())
+        tensors = (None if tensor is None else next(arrived) for tensor in self._tensors())
+        losses, factors, norms = (
+            [[1.0] if tensor is None else tensor.view(-1).tolist() for tensor in islice(tensors, len(own))]
+            for own in (self.losses, self.factors, self.norms)
+        )
+        line = self.line
+        line.checksums = "".join(UNREAD if sums is None else checksum(sums) for sums in tensors)
+        if norms:
+            line.grad_norm = math.hypot(*(norm for own in norms for norm in own))
+        if losses:
+            self._add_loss([loss for (loss,) in losses], [factor for (factor,) in factors], scaling)
+        return line
+
+    def _add_loss(self, losses: list[float], factors: list[float], scaling: Scaling) -> None:
+        """The sum over the micro-batches, without the scale."""
+        line, scale = self.line, factors[-1]
+        if scaling.is_on is None:
+            scaling.is_on = factors[0] >= _LEAST_FIRST_SCALE
+        if not scaling.is_on:
+            line.loss = sum(losses)
+            return
+        # After an overflow, the scaler skips the optimizer, and the step begins anew with a lower scale.
+        scaled = sum(loss for loss, factor in zip(losses, factors, strict=True) if factor == scale)
+        line.loss, line.loss_scale = scaled / (scale or math.nan), float(scale)
+        if line.grad_norm is not None:
+            line.grad_norm /= scale or math.nan
