@@ -10,6 +10,7 @@ use crate::logs::series::Series;
 use crate::parallel::Stop;
 
 const MAX_LINE: usize = 16 << 20;
+const MAX_RANKS: u32 = 1 << 20;
 const MAX_LISTS: usize = 64;
 /// The checksums that all ranks of a job keep together.
 const CHECKSUMS_OF_A_JOB: usize = 3 << 20;
@@ -172,8 +173,10 @@ fn rows_of(series: &Series) -> ByteBuf {
 pub fn summarize(file: impl Read, stop: &Stop) -> Result<Summary> {
     let (mut reader, mut text) = (BufReader::with_capacity(1 << 16, file), Vec::new());
     next_line(&mut reader, &mut text)?;
-    let head: Head = serde_json::from_slice(&text)
-        .map_err(|_| Error::Corrupt("the first line of this history is damaged".into()))?;
+    let head = serde_json::from_slice::<Head>(&text)
+        .ok()
+        .filter(|head| head.rank < Some(MAX_RANKS))
+        .ok_or_else(|| Error::Corrupt("the first line of this history is damaged".into()))?;
     if head.format != 3 {
         return Err(Error::Corrupt(format!("this history has format {}; use a later gedump", head.format)));
     }

@@ -16,13 +16,16 @@ from numpy.typing import NDArray
 
 from gedump._core import ExceptionDump
 from gedump.errors import DeviceError
+from gedump.formats import history_file
 from gedump.formats.mc2.kernels import ARCH35, SYNC_AREA_SIZE
 from gedump.recording.config.dump_config import DumpConfig
 from gedump.recording.manager.facade import ModelDumpManager
 from gedump.recording.manager.load_order import load_model
 from gedump.recording.runtime.host import HostRuntime
 from gedump.recording.runtime.records import ModelDumpInfo, Om2TaskInfo
+from gedump.records.history import ListedWeight, StepLine, WeightList
 from gedump.storage.writing import make_private_folder, naming, write_file
+from gedump.values.checksums import checksum
 
 _RANKS, _CORES = 8, 24
 _STUCK_RANK, _STUCK_CORE = 5, 18
@@ -145,6 +148,28 @@ def record_overflow(parent: str) -> str:
         load_model(manager, ModelDumpInfo(1, "tinynet", rt_model_handle=1), tasks)
         runtime.launch(np.square, tasks[0])
         runtime.launch(normalize, tasks[1])
+    return folder
+
+
+def record_drift(parent: str) -> str:
+    """Eight ranks fit a linear layer, and share their gradients. After step 40, one bit flips on rank 5."""
+    folder, random = _new_folder(parent, "drift"), np.random.default_rng(0)
+    make_private_folder(records := os.path.join(folder, "records"))
+    histories = [
+        history_file.HistoryWriter(os.path.join(records, f"rank{rank}{history_file.ENDING}"), rank, _RANKS)
+        for rank in range(_RANKS)
+    ]
+    truth, copies = random.normal(size=(16, 16)), np.zeros((_RANKS, 16, 16), np.float32)
+    weights = [WeightList([ListedWeight("head.weight", truth.size, 0)], [tuple(range(_RANKS))])]
+    for step in range(60):
+        batches = random.normal(size=(_RANKS, 8, 16))
+        errors = batches @ (copies - truth)
+        for history, copy, error in zip(histories, copies, errors, strict=True):
+            sums = checksum(copy.view(np.int32).ravel())
+            history.add(StepLine(step, loss=float(np.mean(error**2)), round=step, checksums=sums), weights)
+        copies -= 0.002 * np.mean(batches.swapaxes(1, 2) @ errors, axis=0)
+        if step == 40:
+            copies.view(np.int32)[_STUCK_RANK, 3, 5] ^= 1 << 21
     return folder
 
 

@@ -163,7 +163,7 @@ class Pipeline(Job):
 
 
 class Megatron(Job):
-    """A stand-in for its groups and its marks. All ranks share the first layer, and every other rank an expert."""
+    """A stand-in for its groups and marks. All ranks share the first layer, and every other an expert."""
 
     def wrap(self, model):
         size = dist.get_world_size()

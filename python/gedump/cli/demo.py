@@ -8,7 +8,7 @@ import gedump
 @click.command()
 @click.argument("folder", required=False, metavar="[DIR]")
 def demo(folder: str | None) -> None:
-    """Make the files of a crash, a hang and an overflow, then analyse them.
+    """Make the files of a crash, a hang, an overflow and a flipped bit, then analyse them.
 
     \b
       gedump demo
@@ -19,13 +19,13 @@ def demo(folder: str | None) -> None:
     import shlex
     import tempfile
 
-    from gedump.demo import record_hang, record_overflow, write_logs
+    from gedump.demo import record_drift, record_hang, record_overflow, write_logs
     from gedump.report.analysis.text import analysis_text
     from gedump.report.terminal import printable
 
     folder = folder or tempfile.mkdtemp(prefix="gedump-demo-")
     reports = [
         f"$ gedump analyze {printable(shlex.quote(dumps))}\n\n{analysis_text(gedump.analyze(dumps))}"
-        for dumps in (write_logs(folder), record_hang(folder), record_overflow(folder))
+        for dumps in (write_logs(folder), record_hang(folder), record_overflow(folder), record_drift(folder))
     ]
     click.echo("\n\n".join(reports))

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from gedump.diagnosis.finding import Finding, Level
 from gedump.formats.folders import LIBRARY_FOLDERS
 from gedump.job.parts import grouped
 from gedump.job.runs import Run
-from gedump.records.facts import Fact, at_most
+from gedump.records.facts import Fact
 from gedump.records.standstills import Frame, Stack, Standstill
 from gedump.records.where import Process
 
 _MAX_FRAMES = 5
 _MAX_LINES = 40
+_MAX_PLACES = 3
+_STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3[\d.t]*/(?!\w+-packages/)")
 _WAITING_PLACES = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/", "/gedump/recording/")
 """A rank whose innermost frame is there may only wait for another rank."""
 _WAITS = (Level.KERNEL_HANG, Level.HANG, Level.HANG_WITHOUT_CULPRIT, Level.TIMEOUT)
@@ -25,19 +28,18 @@ def _own_frames(stack: Stack) -> list[Frame]:
     return list(takewhile(lambda frame: not frame.path.endswith("/multiprocessing/process.py"), stack.frames))
 
 
-def _users_frames(stack: Stack) -> list[Frame]:
-    return [frame for frame in _own_frames(stack) if not any(part in frame.path for part in LIBRARY_FOLDERS)]
+def _is_users(frame: Frame) -> bool:
+    return not _STANDARD_LIBRARY.search(frame.path) and not any(
+        part in frame.path for part in LIBRARY_FOLDERS
+    )
 
 
 def _shown_frames(stack: Stack) -> tuple[Frame, ...]:
     """What the process does, and the job's own code that called it."""
-    frames = _own_frames(stack)
-    # A wait in the standard library is told by the library that waits, such as a loader.
-    caller = [frame for frame in frames if "-packages/" in frame.path][:1]
-    shown = {*frames[:1], *caller, *_users_frames(stack)[:_MAX_FRAMES]}
-    return tuple(
-        dict.fromkeys(frame for frame in frames if frame in shown and "/gedump/recording/" not in frame.path)
-    )
+    frames = [frame for frame in _own_frames(stack) if "/gedump/recording/" not in frame.path]
+    # A wait in the standard library is told by the package that waits, such as a loader.
+    caller = [frame for frame in frames if not _STANDARD_LIBRARY.search(frame.path)][:1]
+    return tuple(dict.fromkeys([*frames[:1], *caller, *islice(filter(_is_users, frames), _MAX_FRAMES)]))
 
 
 def _place(frame: Frame) -> Fact:
@@ -66,7 +68,7 @@ def _is_waiting(stack: Stack) -> bool:
 
 
 def _where(alike: Sequence[Stack]) -> Fact:
-    frames = _users_frames(alike[0]) or alike[0].frames
+    frames = list(filter(_is_users, _own_frames(alike[0]))) or alike[0].frames
     return Fact("stall.is_at", who=_who(alike), place=_place(frames[0]) if frames else None)
 
 
@@ -78,11 +80,14 @@ def standstill(run: Run) -> Iterator[Finding]:
     groups.sort(key=lambda alike: (alike[0].is_worker, _is_waiting(alike[0]), len(alike)))
     of_ranks = [alike for alike in groups if not alike[0].is_worker] or groups
     steps, waited = min(stack.steps for stack in stacks), max(host.state.waited for host in hosts)
+    lines = [line for alike in groups for line in _lines(alike)]
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES - 1] = Fact("stall.more", name=hosts[0].file.name)
     finding = Finding(
         cause="stalled",
         level=Level.TIMEOUT,
         headline=Fact("stall.stalled", steps=steps, waited=waited),
-        facts=at_most(_MAX_LINES, [line for alike in groups for line in _lines(alike)]),
+        facts=lines[:_MAX_LINES],
         file=hosts[0].file.path,
         # The calls of all ranks tell more than their stacks.
         is_part_of=lambda other: other.level in _WAITS and not other.details,
@@ -91,5 +96,5 @@ def standstill(run: Run) -> Iterator[Finding]:
         finding.answer = _where(of_ranks[0])
     else:
         finding.suspects = _who(of_ranks[0])
-    finding.facts.insert(0, Fact("stall.first", claim=_where(of_ranks[0])))
+    finding.facts[:0] = [Fact("stall.shows", claim=_where(alike)) for alike in of_ranks[:_MAX_PLACES]]
     yield finding

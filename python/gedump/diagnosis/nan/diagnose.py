@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from gedump.job.runs import Run
 from gedump.job.steps import Step
 from gedump.records.base import Overflow, Unread
 from gedump.records.facts import Fact
+from gedump.records.history import History
 from gedump.records.where import Process
 
 
@@ -39,6 +41,7 @@ def bad_values(run: Run) -> Iterator[Finding]:
     occurrences = list(_occurrences(run))
     _mark_recoveries(occurrences, run.of(Step))
     _mark_skipped_updates(occurrences)
+    _mark_scaled_steps(occurrences, run.of(History))
     for alike in grouped(in_order(without_received(occurrences)), _likeness):
         yield _finding(Repeats(alike))
     yield from unchecked_tensors(run.of(Step))
@@ -96,6 +99,28 @@ def _mark_skipped_updates(occurrences: Sequence[Occurrence]) -> None:
     for item in occurrences:
         if item.step in spoiled and _is_of_loss_scaling(item):
             item.reach = Reach.HARMLESS
+
+
+def _mark_scaled_steps(occurrences: Sequence[Occurrence], histories: Sequence[History]) -> None:
+    """A history shows the scaler at work, also where no later step has its modules recorded."""
+    overflows = [
+        item for item in occurrences if item.reach is not Reach.HARMLESS and _is_of_loss_scaling(item)
+    ]
+    if overflows and (step := max(map(_last_step_of_sound_scaling, histories), default=-1)) >= 0:
+        for item in (item for item in overflows if (item.record.where.step or 0) <= step):
+            item.reach = Reach.HARMLESS
+            item.facts.append(Fact("nan.scaled"))
+
+
+def _last_step_of_sound_scaling(history: History) -> int:
+    """A job may end in an overflow or two. A scale that keeps falling shows a fault."""
+    scales, norms = history.series("loss_scale"), history.series("grad_norm")
+    if not scales or not norms:
+        return -1
+    sound = max((item.step or 0 for item in norms.readings if math.isfinite(item.value)), default=-1)
+    then = [item.value for item in scales.readings if (item.step or 0) <= sound]
+    last = scales.readings[-1]
+    return (last.step or 0) if then and 2 * last.value >= then[-1] else sound
 
 
 def _is_of_loss_scaling(item: Occurrence) -> bool:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gedump.diagnosis.finding import Curve, Finding, Level, note
+from gedump.diagnosis.finding import Curve, Finding, Level, all_clear, note
 from gedump.diagnosis.training.faults import NAMES, Fault, Writer, faults_of, longest_of
 from gedump.diagnosis.training.growth import growth_in
 from gedump.diagnosis.training.onset import LastSteps, leading_to, onset_of, step_of
@@ -17,6 +16,7 @@ from gedump.records.facts import Fact
 from gedump.records.history import History
 from gedump.records.series import Quantity, Series
 from gedump.records.where import Process
+from gedump.values.spikes import says_nothing
 
 _JUDGED: tuple[Quantity, ...] = ("loss", "grad_norm", "loss_scale", "learning_rate")
 
@@ -40,6 +40,9 @@ def training_faults(run: Run) -> Iterator[Finding]:
         yield from _findings(faults, last_steps, logs, run)
     elif first or logs:
         yield _summary([first] if first else logs[0].series, has_curves=not first)
+    if first and not run.of(Step) and not any(fault.is_lasting for fault in faults):
+        checked = Fact("history.checked", steps=max(history.steps for history in run.of(History)))
+        yield all_clear(Fact("history.has_no_modules"), checked)
 
 
 def _summary(own: Sequence[Series], *, has_curves: bool) -> Finding:
@@ -96,21 +99,20 @@ def _precedence(fault: Fault) -> tuple[object, ...]:
     return *kind, -fault.excess
 
 
-def _finding_of(fault: Fault, facts: list[Fact]) -> Finding:
-    has_recovered = fault.cause == "nan_loss" and math.isfinite(fault.final.value) and fault.final.value != 0
-    if fault.history and has_recovered:
-        headline, course = fault.claim(), Fact("training.trained_on", last=fault.final.value)
-    else:
-        headline = Fact("training.lasting", claim=fault.claim())
-        course = Fact(
-            "training.lasts", count=fault.final.index + 1 - fault.first.index, last=fault.final.value
-        )
+def _finding_of(fault: Fault) -> Finding:
+    last, count = fault.final.value, fault.final.index + 1 - fault.first.index
+    headline, course = (
+        Fact("training.lasting", claim=fault.claim()),
+        Fact("training.lasts", count=count, last=last),
+    )
+    if fault.history and fault.cause == "nan_loss" and not says_nothing(last):
+        headline, course = fault.claim(), Fact("training.trained_on", last=last)
     return Finding(
         cause=fault.cause,
         level=Level.BAD_VALUE,
         headline=headline,
         certainty="shown",
-        facts=[*facts[:1], course, *facts[1:]],
+        facts=[course],
         file=fault.file.path,
     )
 
@@ -119,31 +121,31 @@ def _finding_in_a_log(fault: Fault, faults: Sequence[Fault]) -> Finding:
     """Ranks log their mean loss, so the first to show a NaN need not be its origin."""
     first, path = fault.first, fault.file.path
     text = first.text or f"{first.value:.4g}"  # The line of a slow rise is not kept.
-    facts = [Fact("training.first_line", file=path, line=first.line, who=fault.who, text=text)]
+    finding = _finding_of(fault)
+    finding.facts.insert(0, Fact("training.first_line", file=path, line=first.line, who=fault.who, text=text))
     # A loss often explodes before it turns to NaN.
     earlier = [item for item in faults if item.final is fault.final and item.cause != fault.cause]
-    facts += [
+    finding.facts += [
         Fact("training.before", file=path, line=other.first.line, claim=other.claim())
         for other in earlier[-1:]
         if other.first.index < first.index
     ]
-    return _finding_of(fault, facts)
+    return finding
 
 
 def _finding(fault: Fault, faults: Sequence[Fault], last_steps: LastSteps, run: Run) -> list[Finding]:
     onset = onset_of(fault, faults, last_steps)
     began, ranks = onset.fault, [who for who in onset.ranks if who.rank is not None]
-    facts = [
+    finding, step = _finding_of(fault), step_of(began)
+    finding.facts.append(
         Fact("training.began", file=began.file.path, line=began.first.line, claim=began.claim(), who=ranks)
-    ]
-    if onset.is_on_few:
-        facts.append(Fact("training.others_sound", who=onset.sound_ranks))
-    finding = _finding_of(fault, [*facts, *filter(None, [growth_in(began, run.of(Step))])])
-    finding.step = step_of(began if onset.is_on_few else fault)
-    finding.facts.append(Fact("training.resume", step=step_of(began)))
+    )
+    finding.step = step if onset.is_on_few else step_of(fault)
     if onset.is_on_few:
         finding.culprits, finding.certainty = ranks, "inferred"
-        finding.answer = Fact("training.own_batch", who=ranks, step=step_of(began))
+        finding.answer = Fact("training.own_batch", who=ranks, step=step)
+        finding.facts.append(Fact("training.others_sound", who=onset.sound_ranks))
+    finding.facts += filter(None, [growth_in(began, run.of(Step)), Fact("training.resume", step=step)])
     return [finding]
 
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _MAX_SETTINGS = 3
+_IDLE_ROUNDS = 2
+"""The first updates may change nothing, since a warm-up begins at a rate of 0."""
 
 
 @dataclass(kw_only=True)
@@ -116,7 +118,7 @@ class _Group:
                 file=reference.file.path,
                 step=int(row["step"]),
                 equal_step=None if equal is None else int(equal["step"]),
-                was_ever_updated_alike=equal is not None and equal["round"] > 0,
+                was_ever_updated_alike=_was_updated(rows[checks[:first]]),
                 is_lasting=bool(differs[checks[-1]]),
                 is_at_the_end=any(history.final_round == row["round"] for history in self._histories),
             )
@@ -131,6 +133,11 @@ class _Group:
             is_wanted, who = np.isin(keys, np.array(list(drifts), np.uint64)), history.process
             for key, own in zip(keys[is_wanted].tolist(), rows["sum"][is_wanted].tolist(), strict=True):
                 drifts[key].sums[who] = own
+
+
+def _was_updated(equal: NDArray[Any]) -> bool:
+    """Whether a weight had an update before the last of these checks."""
+    return len(equal) > 0 and bool(equal["round"][-1] > _IDLE_ROUNDS or equal["sum"][0] != equal["sum"][-1])
 
 
 def _holders(histories: Sequence[History]) -> dict[tuple[int, ...], list[History]]:

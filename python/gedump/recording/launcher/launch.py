@@ -162,8 +162,8 @@ class _Evidence:
             tell(state.reason)
         state.exit_status, state.ending = code, "stopped" if state.reason else "finished"
         self._stalls.remove_passed()
-        if self._standstills and not code:
-            self._standstills.forget()
+        if self._standstills:
+            self._standstills.finish(has_succeeded=not code)
         self._save()
         if self._status_files:
             self._status_files.remove()

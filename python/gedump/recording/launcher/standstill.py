@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import math
 import os
 import re
 import time
@@ -30,6 +31,8 @@ class _Pulse(NamedTuple):
     steps: int
     rank: int | None
     size: int
+    is_alive: bool
+    """Whether its process still has the file open. So no stack can land in a file of the job's."""
 
 
 def _read(path: str, offset: int, size: int) -> bytes:
@@ -39,15 +42,16 @@ def _read(path: str, offset: int, size: int) -> bytes:
 
 
 def _pulse_at(path: str) -> _Pulse | None:
-    """`None` unless its process still has it open. So no stack can land in a file of the job's."""
+    """That of a process which has ended is read for the last time."""
     if len(head := _read(path, 0, HEAD.size)) < HEAD.size:
         return None
     pid, (descriptor, steps, rank) = int(path.rpartition(PREFIX)[2]), HEAD.unpack(head)
+    size, is_alive = os.path.getsize(path), False
     with suppress(OSError):
-        if os.path.samefile(f"/proc/{pid}/fd/{descriptor}", path):
-            return _Pulse(path, pid, steps, None if rank == UNKNOWN else rank, os.path.getsize(path))
-    os.remove(path)
-    return None
+        is_alive = os.path.samefile(f"/proc/{pid}/fd/{descriptor}", path)
+    if not is_alive:
+        os.remove(path)
+    return _Pulse(path, pid, steps, None if rank == UNKNOWN else rank, size, is_alive)
 
 
 def _ancestors(pid: int) -> Iterator[int]:
@@ -89,15 +93,23 @@ class Standstills:
         self._idle += min(now - self._looked, _LONGEST_LOOK_SECONDS)
         if steps.items() - self._steps.items() or UNKNOWN in steps.values():
             self._idle = 0
-            self.forget()
+            self._forget()
         self._steps, self._looked = steps, now
-        if steps and self._idle > self._limit and not self.is_saved:
+        pulses = [pulse for pulse in pulses if pulse.is_alive]
+        if self._idle > self._limit and not self.is_saved and any(pulse.steps for pulse in pulses):
             self.is_saved = True
             state = StandstillState(3, round(self._idle, 1), _stacks_of(pulses))
             with suppress(OSError):
                 write_file(self._path, msgspec.json.encode(state))
 
-    def forget(self) -> None:
+    def finish(self, *, has_succeeded: bool) -> None:
+        """The job may have made its last steps since the last look."""
+        self._limit = math.inf
+        self.look()
+        if has_succeeded:
+            self._forget()
+
+    def _forget(self) -> None:
         """The job has got past it, so it was only slow."""
         if self.is_saved:
             self.is_saved = False

@@ -98,7 +98,10 @@ def _exceptions(findings: Findings, lead: int | None) -> Iterator[Section]:
 def _numerics(findings: Findings, lead: int | None) -> Iterator[Section]:
     """The leading one is always the verdict."""
     others = other_numeric_rows(findings)
-    if verdict := findings.verdict:
+    verdict = findings.verdict
+    if verdict and findings.extras.is_verdict_a_result:
+        yield "", [("Then", [numeric_headline(verdict, findings)]), *others]
+    elif verdict:
         yield numeric_headline(verdict, findings), numeric_rows(verdict, findings) + others
     elif findings.operators:
         scope = ", as far as they are readable" if findings.problems else ""

@@ -70,7 +70,7 @@ def _drawn(findings: Findings) -> list[History]:
 
 def history_view(findings: Findings) -> HistoryView | None:
     histories = findings.extras.histories
-    last = max((int(_rows(item, "step_seconds")[0].max(initial=0)) for item in histories), default=0)
+    last = max((int(_rows(item, name)[0].max()) for item in histories for name in item.readings), default=0)
     if not last:
         return None
     drawn = _drawn(findings)

@@ -5,7 +5,6 @@ torch has no hook for that. Its engine is the one place that all callers pass, M
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -41,15 +40,7 @@ class _Engine(torch._C._ImperativeEngine):  # type: ignore[misc]
     @property
     def run_backward(self) -> Callable[..., Any]:
         """Inside a compiled function, the compiler would trace our frames."""
-        return _run_backward_uncompiled if _is_compiler_active() else _run_backward
-
-
-def _is_compiler_active() -> bool:
-    if "torch._dynamo" not in sys.modules:
-        return False
-    set_callback = torch._C._dynamo.eval_frame.set_eval_frame
-    set_callback(callback := set_callback(None))
-    return callback is not None
+        return _run_backward_uncompiled if torch.compiler.is_compiling() else _run_backward
 
 
 @contextmanager

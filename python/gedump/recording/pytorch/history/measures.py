@@ -15,14 +15,12 @@ import torch
 from gedump.recording.pytorch.device import private_format
 from gedump.recording.pytorch.host import host_bytes, is_dense
 from gedump.recording.pytorch.observer import has_values, is_distributed
-from gedump.records.history import PARTS
+from gedump.values.checksums import checksum
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _MAX_LANES = 1024
-_PRIME = 65521
-"""No flipped bit changes a sum by a multiple of it, whether or not the sum wraps."""
 _MAX_JOINED_BYTES = 32 << 20
 
 
@@ -53,11 +51,8 @@ def lane_sums(weight: torch.Tensor) -> torch.Tensor | None:
     return words.view(-1, _lanes(len(words))).sum(0, dtype=words.dtype)
 
 
-def checksum(sums: torch.Tensor) -> str:
-    """One changed value changes one part."""
-    lanes = np.frombuffer(host_bytes(sums), f"i{sums.itemsize}").astype(np.int64) % _PRIME
-    parts = np.bincount(np.arange(len(lanes)) % PARTS, lanes, PARTS) % _PRIME
-    return parts.astype(">u2").tobytes().hex()
+def checksum_of(sums: torch.Tensor) -> str:
+    return checksum(np.frombuffer(host_bytes(sums), f"i{sums.itemsize}"))
 
 
 @cache

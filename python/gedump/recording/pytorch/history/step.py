@@ -8,7 +8,7 @@ from itertools import islice
 
 import torch
 
-from gedump.recording.pytorch.history.measures import checksum
+from gedump.recording.pytorch.history.measures import checksum_of
 from gedump.recording.pytorch.history.parcels import Parcel
 from gedump.records.history import UNREAD, StepLine
 
@@ -48,7 +48,7 @@ class StepFigures:
             for own in (self.losses, self.factors, self.norms)
         )
         line = self.line
-        line.checksums = "".join(UNREAD if sums is None else checksum(sums) for sums in tensors)
+        line.checksums = "".join(UNREAD if sums is None else checksum_of(sums) for sums in tensors)
         if norms:
             line.grad_norm = math.hypot(*(norm for own in norms for norm in own))
         if losses:
