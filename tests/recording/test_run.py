@@ -190,3 +190,17 @@ def test_a_command_starts_as_in_a_shell(tmp_path, mode, status):
 def test_evidence_that_was_asked_for_and_is_not_there_is_no_all_clear(tmp_path, options, script):
     subprocess.run([*command_of(tmp_path, *options), "sh", "-c", script], check=True)
     assert gedump.analyze(tmp_path).conclusion.cause == "unfinished"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--every", "5"], "--every needs --watch"),
+        (["--check", "--keep", "5"], "--keep needs --watch"),
+        (["--steps", "5"], "--steps needs --watch or --check"),
+        (["--watch", "--steps", "5,6"], 'joined by "|"'),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused_before_the_job_starts(tmp_path, options, message):
+    done = subprocess.run([*command_of(tmp_path, *options), "echo", "ran"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True)

@@ -33,6 +33,7 @@ def fail(*_, **__):
         "step_files.users_line",
         "gradients.true_gradient",
         "operators._plan",
+        "history.measures.lane_sums",
         "faults.Faults.judge",
         "step_files.StepFiles.close",
     ],

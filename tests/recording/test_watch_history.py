@@ -200,3 +200,23 @@ def test_compare_begins_with_the_set_up_which_holds_no_secret(tmp_path, monkeypa
         "Set-up   lr 0.011 against 0.01\n         HCCL_DETERMINISTIC mine against golden\n\n"
     )
     assert not any("hunter2" in path.read_text() for path in tmp_path.glob("*/records/*"))
+
+
+def test_a_nan_that_makes_the_scaler_skip_for_ever_shows_before_the_job_ends(tmp_path):
+    model, scaler = layers(), torch.amp.GradScaler("cpu", 1024)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with pytest.warns(RuntimeWarning), gedump.watch(model, tmp_path, every=100):
+        for step in range(12):
+            optimizer.zero_grad()
+            scaler.scale(model(torch.full((8,), math.nan if step >= 5 else 1.0)).square().mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        assert gedump.analyze(tmp_path).conclusion.headline.startswith("The loss became nan at step 5")
+    assert recorded_steps(tmp_path) == [0, 5]
+
+
+def test_two_sound_runs_agree_in_steps_that_are_far_apart(tmp_path):
+    for name, dtype in ("mine", torch.bfloat16), ("golden", torch.float32):
+        with gedump.watch(model := layers(), tmp_path / name, every=10, tensors=True):
+            train(model, 31, call=torch.autocast("cpu", dtype, dtype != torch.float32)(model))
+    assert gedump.compare(tmp_path / "mine", tmp_path / "golden").first_divergence is None

@@ -44,11 +44,15 @@ class Journal:
 
     def _begin_step(self) -> None:
         self.step += 1
-        self._has_new_fault = self.step <= self._look_until
+        self._has_new_fault = self.is_looking_closer
         is_due = self.step % self._options.every == 0 or self._has_new_fault
         self.is_wanted = is_due and has_step(self._options.steps, self.step)
         self._files = StepFiles(self._options.head, lambda: self.record().make_step_folder(self.step))
         self._counts: Counter[str] = Counter()
+
+    @property
+    def is_looking_closer(self) -> bool:
+        return self.step <= self._look_until
 
     def take_this_step(self) -> None:
         """Whatever `every` says."""

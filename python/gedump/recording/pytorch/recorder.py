@@ -130,6 +130,8 @@ class Recorder:
         if not self._has_work:
             self.journal.record()
         self._historian.write_arrived()
+        if self.journal.is_looking_closer:
+            self.journal.take_this_step()
         if self.journal.is_wanted:
             self._calls.survey(model)
 

@@ -26,6 +26,8 @@ _CHECKSUMS_ON_THE_HOST = 32
 """In each step. A line then stays under 1 KB."""
 _CHECKSUMS_ON_A_DEVICE = 8
 """Each takes a launch."""
+_MAX_SKIPS = 4
+"""If the loss is NaN, a scaler skips every update, and the step never ends. It then gets further lines."""
 
 
 class Historian:
@@ -73,6 +75,8 @@ class Historian:
     def after_backward(self) -> None:
         self._remove_hook()
         self._measure(is_in_a_group())
+        if self._scaling.is_on and self._step.passes == _MAX_SKIPS * min(self._passes_before, default=0):
+            self._send()
 
     def _remove_hook(self) -> None:
         if self._hook:
