@@ -11,7 +11,7 @@ import time
 
 from harness import GEDUMP
 
-STEPS = 200
+STEPS = 100
 
 
 def train() -> None:
@@ -34,7 +34,7 @@ def train() -> None:
 
 
 def step_of(job: subprocess.Popen[str]) -> float:
-    assert job.stdin and job.stdout
+    assert job.stdout
     print(file=job.stdin, flush=True)
     return float(job.stdout.readline())
 

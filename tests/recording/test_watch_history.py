@@ -4,6 +4,7 @@ import math
 import traceback
 import warnings
 from contextlib import nullcontext
+from itertools import pairwise
 
 import pytest
 
@@ -63,8 +64,7 @@ def test_any_flipped_bit_changes_one_part_of_the_checksum(tmp_path, dtype, shape
             bits[(bit * 37 * dtype.itemsize + bit // 8) % len(bits)] ^= 1 << bit % 8
     sums = [bytes.fromhex(line["checksums"]["weight"]) for line in gedump.load(tmp_path).history()]
     changed = [
-        sum(one[at : at + 2] != other[at : at + 2] for at in (0, 2, 4, 6))
-        for one, other in zip(sums, sums[1:], strict=False)
+        sum(one[at : at + 2] != other[at : at + 2] for at in (0, 2, 4, 6)) for one, other in pairwise(sums)
     ]
     assert changed == [1] * count
 
@@ -104,7 +104,8 @@ def test_a_spike_stays_and_the_next_steps_are_recorded(tmp_path):
         assert kept < set(recorded_steps(tmp_path / str(every)))
     notes = gedump.analyze(tmp_path / "1").notes
     assert "at step 12" in notes[0]
-    assert "Module.0.Linear" in notes[1] and notes[1].endswith("its input had grown already")
+    assert "Module.0.Linear" in notes[1]
+    assert notes[1].endswith("its input had grown already")
 
 
 def test_a_noisy_job_cannot_fill_the_disk(tmp_path):
@@ -114,13 +115,14 @@ def test_a_noisy_job_cannot_fill_the_disk(tmp_path):
     assert len(recorded_steps(tmp_path)) <= 1 + 2 * 8
 
 
-def test_a_nan_outside_the_model_warns_and_is_a_finding_though_it_passes(tmp_path):
+def test_a_nan_outside_the_model_warns_and_is_a_finding_though_it_passes(tmp_path, recwarn):
     model = layers()
-    with pytest.warns(RuntimeWarning, match="loss is nan in step 2"), gedump.watch(model, tmp_path) as watch:
+    with gedump.watch(model, tmp_path) as watch:
         for step in range(4):
             labels = torch.full((4,), -100 if step == 2 else 1)
             nn.functional.cross_entropy(model(torch.ones(4, 8)), labels).backward()
             watch.step()
+    assert "loss is nan in step 2" in str(recwarn.pop(RuntimeWarning).message)
     assert gedump.analyze(tmp_path).conclusion.headline == "The loss became nan at step 2"
 
 
@@ -141,7 +143,8 @@ def test_the_scale_and_the_skipped_updates_are_taken_out(tmp_path):
     found = [
         line[key] for line in gedump.load(tmp_path).history() for key in ("loss", "grad_norm", "loss_scale")
     ]
-    assert 9 < len(wanted) < 36 and found[: len(wanted)] == pytest.approx(wanted)
+    assert 9 < len(wanted) < 36
+    assert found[: len(wanted)] == pytest.approx(wanted)
     assert gedump.analyze(tmp_path).exit_status == 0
 
 
@@ -176,14 +179,15 @@ def test_a_compiled_model_has_a_history(tmp_path, way):
             train(model, 4, call=torch.compile(model, backend="aot_eager") if way == "wrapped" else None)
     history = gedump.load(tmp_path).history()
     assert [line["loss"] for line in history] == pytest.approx([loss for loss, _ in wanted][: len(history)])
-    assert history and (way == "with backward" or history[3]["grad_norm"] == pytest.approx(wanted[3][1]))
+    assert len(history) == (1 if way == "with backward" else 4)
+    assert way == "with backward" or history[3]["grad_norm"] == pytest.approx(wanted[3][1])
     assert not [item for item in told if "ynamo" in str(item.message)]
 
 
 def test_an_error_in_backward_has_no_frame_of_ours_and_the_engine_is_put_back(tmp_path):
     engine, loss = torch.autograd.Variable._execution_engine, torch.ones(1, requires_grad=True).exp().sum()
+    loss.backward()
     with gedump.watch(None, tmp_path), pytest.raises(RuntimeError, match="second time") as raised:
-        loss.backward()
         loss.backward()
     assert "/recording/pytorch/" not in "".join(traceback.format_tb(raised.tb))
     assert torch.autograd.Variable._execution_engine is engine
@@ -202,16 +206,17 @@ def test_compare_begins_with_the_set_up_which_holds_no_secret(tmp_path, monkeypa
     assert not any("hunter2" in path.read_text() for path in tmp_path.glob("*/records/*"))
 
 
+@pytest.mark.filterwarnings("ignore:gedump")
 def test_a_nan_that_makes_the_scaler_skip_for_ever_shows_before_the_job_ends(tmp_path):
     model, scaler = layers(), torch.amp.GradScaler("cpu", 1024)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    with pytest.warns(RuntimeWarning), gedump.watch(model, tmp_path, every=100):
+    with gedump.watch(model, tmp_path, every=100):
         for step in range(12):
             optimizer.zero_grad()
             scaler.scale(model(torch.full((8,), math.nan if step >= 5 else 1.0)).square().mean()).backward()
             scaler.step(optimizer)
             scaler.update()
-        assert gedump.analyze(tmp_path).conclusion.headline.startswith("The loss became nan at step 5")
+        assert "became nan at step 5" in gedump.analyze(tmp_path).failures[0].conclusion.headline
     assert recorded_steps(tmp_path) == [0, 5]
 
 

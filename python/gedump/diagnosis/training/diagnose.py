@@ -21,28 +21,36 @@ from gedump.values.spikes import says_nothing
 _JUDGED: tuple[Quantity, ...] = ("loss", "grad_norm", "loss_scale", "learning_rate")
 
 
-def training_faults(run: Run) -> Iterator[Finding]:
-    faults: list[Fault] = []
-    last_steps: dict[Quantity, dict[Process, int]] = defaultdict(dict)
-    first: Series | None = None
-    # One at a time, since the series of a thousand ranks would not fit in memory.
-    for history in run.of(History):
-        own = list(filter(None, (run.series_in(history, quantity) for quantity in _JUDGED)))
-        faults += faults_of(Writer(history.process, own, history))
-        first = first or next((series for series in own if series.quantity == "loss"), None)
+class _Histories:
+    """Takes them one at a time, since the series of a thousand ranks would not fit in memory."""
+
+    def __init__(self, run: Run) -> None:
+        self.faults: list[Fault] = []
+        self.last_steps: dict[Quantity, dict[Process, int]] = defaultdict(dict)
+        self.first_loss: Series | None = None
+        for history in run.of(History):
+            self._add(history, list(filter(None, (run.series_in(history, name) for name in _JUDGED))))
+
+    def _add(self, history: History, own: list[Series]) -> None:
+        self.faults += faults_of(Writer(history.process, own, history))
         for series in own:
+            if series.quantity == "loss":
+                self.first_loss = self.first_loss or series
             if series.quantity == "loss" or not history.is_averaged:
-                last_steps[series.quantity][history.process] = series.readings[-1].step or 0
-    logs = [Writer(*writer) for writer in run.series]
+                self.last_steps[series.quantity][history.process] = series.readings[-1].step or 0
+
+
+def training_faults(run: Run) -> Iterator[Finding]:
+    histories, logs = _Histories(run), [Writer(*writer) for writer in run.series]
+    loss, in_logs = histories.first_loss, [fault for log in logs for fault in faults_of(log)]
     # A history has each step's loss, and so tells a spike better than a log.
-    faults += [item for log in logs for item in faults_of(log) if not first or item.cause == "nan_loss"]
+    faults = histories.faults + [fault for fault in in_logs if not loss or fault.cause == "nan_loss"]
     if faults:
-        yield from _findings(faults, last_steps, logs, run)
-    elif first or logs:
-        yield _summary([first] if first else logs[0].series, has_curves=not first)
-    if first and not run.of(Step) and not any(fault.is_lasting for fault in faults):
-        checked = Fact("history.checked", steps=max(history.steps for history in run.of(History)))
-        yield all_clear(Fact("history.has_no_modules"), checked)
+        yield from _findings(faults, histories.last_steps, logs, run)
+    elif loss or logs:
+        yield _summary([loss] if loss else logs[0].series, has_curves=not loss)
+    if loss and not run.of(Step) and not any(fault.is_lasting for fault in faults):
+        yield all_clear(Fact("history.has_no_modules"), Fact("history.checked", steps=loss.length))
 
 
 def _summary(own: Sequence[Series], *, has_curves: bool) -> Finding:
