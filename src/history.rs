@@ -208,7 +208,7 @@ pub fn summarize(file: impl Read, stop: &Stop) -> Result<Summary> {
             sweeps.add(step, &line);
             final_round = line.is_final.then_some(line.round);
         }
-        steps += u32::from(!line.is_final);
+        steps = step.saturating_add(u32::from(!line.is_final));
         is_averaged |= line.is_averaged;
     }
     Ok(Summary {

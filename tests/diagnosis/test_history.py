@@ -51,6 +51,23 @@ def test_only_the_planted_rank_is_blamed_however_long_the_job(tmp_path, seed):
     assert (conclusion.culprit_ranks, f"step {first}," in conclusion.headline) == ([culprit], True)
 
 
+@pytest.mark.parametrize(
+    ("loss", "headline"),
+    [
+        (lambda step: 1e35, "The loss became 1e+35 at step 0"),
+        (lambda step: 1e9 if step == 59 else 2, "The loss rose from 2 to 1e+09 at step 59"),
+        (lambda step: 10.0**step if step < 9 else 1e9, "The loss rose from 1 to 10 at step 1"),
+        (lambda step: [2.3, 0.05, 500, 2.2][min(step // 10, 3)], "The loss rose from 0.05 to 500 at step 20"),
+        (lambda step: [23, 0.05, 1232, 7][min(step // 10, 3)], None),
+        (lambda step: 1.5 if step > 57 else 2 / (1 + step) ** 2, None),
+    ],
+)
+def test_the_first_loss_is_a_measure_of_an_explosion_and_of_a_recovery(tmp_path, loss, headline):
+    write_histories(tmp_path, 1, 60, loss=lambda _, step: loss(step), learning_rate=lambda *_: 1)
+    conclusion = gedump.analyze(tmp_path).conclusion
+    assert (conclusion and conclusion.headline.partition(",")[0]) == headline
+
+
 def test_a_long_history_of_a_large_job_gives_a_span_that_holds_the_step(tmp_path):
     def sums(rank, step, number):
         return in_step(rank, step, number) + ((rank, number) == (1, 17) and step >= 1234)
@@ -89,6 +106,7 @@ def test_a_drift_names_the_settings_that_differ(tmp_path):
         (lambda step: step << 18, True),
         (lambda step: (step << 20) + (step % 3 << 28), True),
         (lambda step: max(step - 90, 0) << 20, True),
+        (lambda step: max(step - 140, 0) << 20, True),
         (lambda step: min(step, 120) << 20, False),
         (lambda step: (step > 150) << 30, False),
         (lambda step: step % 50 << 22, False),

@@ -18,7 +18,13 @@ IS_OLD = torch.__version__ < "2.6"
 STACKS = ["ddp", "bucketviews", "zero", "accumulating", "scaled", "lora", "moe", "tensorparallel"]
 STACKS += [] if IS_OLD else ["fsdp2", "pipeline"]
 HEALTHY = [f"{stack}:{course}:2" for stack in STACKS for course in ("noise", "new data")]
-HEALTHY += ["megatron:none:4", "ddp:loads the best:2", "ddp:large batch:3", "ddp:leak:2"]
+HEALTHY += [
+    "megatron:none:4",
+    "ddp:loads the best:2",
+    "ddp:trains a probe:2",
+    "ddp:large batch:3",
+    "ddp:leak:2",
+]
 ONE_VALUE, MANY, NEVER = "one changed value", "an all-reduce was left out", "never synchronised"
 # The cause, the culprits, the suspects and some words of the evidence.
 FAULTS = {
@@ -28,6 +34,7 @@ FAULTS = {
     "zero:flip:3": ("replica_drift", [1], [], ONE_VALUE),
     "megatron:flip:4": ("replica_drift", [], [1, 3], ONE_VALUE),
     "ddp:rescale:3": ("replica_drift", [1], [], MANY),
+    "ddp:skips its update:3": ("replica_drift", [1], [], MANY),
     "ddp:skips:3": ("replica_drift", [], [], MANY),
     "ddp:bypass:3": ("replica_drift", [], [], NEVER),
     "ddp:nan batch:3": ("nan_loss", [1], [], "step 20 on rank 1"),
@@ -108,5 +115,5 @@ def test_the_stacks_are_printed_while_the_job_still_hangs(tmp_path, fault, who, 
 def test_a_pause_leaves_no_stall_and_a_plain_run_has_its_set_up(tmp_path):
     job = start(tmp_path, JOB, tmp_path, "ddp:is slow:2", options=["--stall", "1"])
     assert "has made no step for 1 s" in job.communicate(timeout=120)[1]
-    assert gedump.analyze(tmp_path / "evidence").exit_status == 0
+    assert (job.returncode, gedump.analyze(tmp_path / "evidence").exit_status) == (0, 0)
     assert sum('"lr": "0.01"' in path.read_text() for path in tmp_path.glob("evidence/*/setups/*")) == 2

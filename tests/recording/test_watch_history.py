@@ -225,3 +225,15 @@ def test_two_sound_runs_agree_in_steps_that_are_far_apart(tmp_path):
         with gedump.watch(model := layers(), tmp_path / name, every=10, tensors=True):
             train(model, 31, call=torch.autocast("cpu", dtype, dtype != torch.float32)(model))
     assert gedump.compare(tmp_path / "mine", tmp_path / "golden").first_divergence is None
+
+
+@pytest.mark.parametrize("first_scale", [1.0, 8.0])
+def test_a_scale_that_begins_low_is_no_divergence(tmp_path, first_scale):
+    model, scaler = layers(), torch.amp.GradScaler("cpu", first_scale, growth_interval=2)
+    optimizer = torch.optim.SGD(model.parameters(), 0)
+    with gedump.watch(model, tmp_path, every=100):
+        for _ in range(30):
+            scaler.scale(loss := model(torch.ones(8)).square().mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert {line["loss"] for line in gedump.load(tmp_path).history()} == {loss.item()}

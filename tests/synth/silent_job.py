@@ -4,6 +4,7 @@ Each job forks its ranks, which meet through a file, and is watched in the folde
 Under `gedump run`, the jobs know nothing of gedump. Rank 1 has the fault, in step `STEP`.
 """
 
+import ctypes
 import math
 import os
 import re
@@ -222,6 +223,12 @@ def spoil(fault, job, inputs, targets):
         targets *= 1e4
     elif fault == "nan batch":
         inputs[0, 0] = math.nan
+    elif fault == "trains a probe":
+        probe = nn.Linear(WIDTH, 1)
+        optimizer = torch.optim.SGD(probe.parameters(), 0.01)
+        for _ in range(3):
+            probe(inputs).square().mean().backward()
+            optimizer.step()
     elif fault == "holds the gil":
         hold_the_gil()
 
@@ -236,12 +243,13 @@ def run_step(step, job, fault, data, kept):
     if fault == "sleeps" and step == STEP:
         wait_for_a_lock()
     if fault == "is slow" and step == STEP:
-        time.sleep(6)
+        assert ctypes.CDLL(None).sleep(7) == 0  # A signal would end it early.
     rate = {"noise": 0.01 * min(1, step / 30), "high rate": 0.01 if step < STEP else 1e3}.get(fault)
     job.optimizer.param_groups[0]["lr"] = job.optimizer.param_groups[0]["lr"] if rate is None else rate
     with job.wrapped.no_sync() if fault == "skips" and step == STEP else nullcontext():
         job.backward(inputs, targets)
-    job.update()
+    if (fault, dist.get_rank(), step) != ("skips its update", 1, STEP):
+        job.update()
     job.optimizer.zero_grad()
     if fault in ("leak", "runs out") and dist.get_rank() == 1:
         kept.append(torch.ones(1 << 19))

@@ -91,7 +91,10 @@ def watched_starts(
         starts.append(without_record)
     for history in histories:
         if owner := owners.get(process_folder(history)):
-            owner[0].histories.append(history)
+            start, recording = owner
+            start.histories.append(history)
+            if recording.state.ending is None:  # It is not saved in a step whose modules are left out.
+                recording.state.steps = max(recording.state.steps, history.steps)
     for number, start in enumerate(reversed(starts) if len(starts) > 1 else (), 1):
         parts: list[Step | History] = [*start.steps, *start.histories]
         for part in parts:

@@ -18,6 +18,7 @@ PARTS = 4
 DIGITS = 4 * PARTS
 UNREAD = "-" * DIGITS
 CHECKSUM_ROW = [("round", "<u4"), ("step", "<u4"), ("weight", "<u4"), ("sum", "<u8")]
+_CHECKSUM = struct.Struct("<3IQ")
 READING_ROW = [("index", "<u4"), ("step", "<u4"), ("line", "<u4"), ("value", "<f8")]
 
 
@@ -57,7 +58,7 @@ class StepLine(msgspec.Struct, omit_defaults=True, gc=False):
     device_memory: int | None = None
     host_memory: int | None = None
     round: int = 0
-    """How many steps before it had a backward pass. A rank that evaluates alone only has more steps."""
+    """How many steps before it trained the copies. A rank that evaluates alone only has more steps."""
     first_weight: int = 0
     checksums: str = ""
     is_final: bool = False
@@ -88,6 +89,12 @@ class History(Record, kw_only=True):
     @property
     def process(self) -> Process:
         return Process(rank=self.where.rank)
+
+    @property
+    def extra_steps(self) -> int:
+        """Those that were no round. Ranks that differ in this do not number their steps alike."""
+        last_round, step, _, _ = _CHECKSUM.unpack(self.checksums[-_CHECKSUM.size :] or bytes(_CHECKSUM.size))
+        return int(step - last_round)
 
     def series(self, quantity: Quantity) -> Series | None:
         rows = struct.iter_unpack("<3Id", self.readings.get(quantity, b""))

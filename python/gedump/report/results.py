@@ -258,8 +258,8 @@ class Extras:
     """Those of the run that leads the report."""
     marks: list[tuple[int, str]] = field(default_factory=list)
     """The steps of that run's findings, each with its caption."""
-    is_verdict_a_result: bool = False
-    """Whether the history shows a fault before the first bad value of the modules."""
+    is_led_by_history: bool = False
+    """Whether the conclusion is a fault in a history. A bad value of a module then came later."""
     all_clears: list[str] = field(default_factory=list)
     """The headlines of the latest run's diagnoses that found nothing."""
     earlier_failures: set[int] = field(default_factory=set)

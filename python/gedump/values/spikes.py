@@ -21,6 +21,8 @@ class Limits(NamedTuple):
 
 
 LIMITS: dict[Quantity, Limits] = {"loss": Limits(2, 1), "grad_norm": Limits(50, 10)}
+CEILING = 2e19
+"""The square of a larger value overflows float32, so it is a spike even in the first step."""
 WINDOW = 5
 _RISES = 64
 _RARE_RISES = 2
@@ -56,6 +58,7 @@ class Baseline:
             self.usual, self.limit = self._level, self._limits.above(self._level)
             if value > self.limit:
                 self.limit = max(self.limit, self.usual + 2 * self.noise)
+        self.limit = min(self.limit, CEILING)
         self.is_high = value > self.limit
         self._rises.append(value - self._previous)
         self._previous = value

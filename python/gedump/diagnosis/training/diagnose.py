@@ -9,7 +9,7 @@ from dataclasses import replace
 from gedump.diagnosis.finding import Curve, Finding, Level, all_clear, note
 from gedump.diagnosis.training.faults import NAMES, Fault, Writer, faults_of, longest_of
 from gedump.diagnosis.training.growth import growth_in
-from gedump.diagnosis.training.onset import LastSteps, leading_to, onset_of, step_of
+from gedump.diagnosis.training.onset import LastSteps, leading_to, onset_of, rise_of_the_rate, step_of
 from gedump.job.runs import Run
 from gedump.job.steps import Step
 from gedump.records.facts import Fact
@@ -153,7 +153,9 @@ def _finding(fault: Fault, faults: Sequence[Fault], last_steps: LastSteps, run: 
         finding.culprits, finding.certainty = ranks, "inferred"
         finding.answer = Fact("training.own_batch", who=ranks, step=step)
         finding.facts.append(Fact("training.others_sound", who=onset.sound_ranks))
-    finding.facts += filter(None, [growth_in(began, run.of(Step)), Fact("training.resume", step=step)])
+    finding.facts += filter(
+        None, [rise_of_the_rate(began), growth_in(began, run.of(Step)), Fact("training.resume", step=step)]
+    )
     return [finding]
 
 

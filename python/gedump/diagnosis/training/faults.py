@@ -13,7 +13,7 @@ from gedump.records.history import History
 from gedump.records.series import Quantity, Reading, Series
 from gedump.records.where import Process
 from gedump.storage.file import File
-from gedump.values.spikes import LIMITS, WINDOW, Baseline, says_nothing
+from gedump.values.spikes import CEILING, LIMITS, WINDOW, Baseline, says_nothing
 
 NAMES: dict[Quantity, Fact] = {
     "loss": Fact("training.loss"),
@@ -34,6 +34,7 @@ _EXPLOSION = 100
 _UNTRAINED = 30
 """New data is seldom this many times harder than the first was for the untrained model."""
 _RATE_JUMP = 3
+_RECOVERY = 10
 
 
 class Writer(NamedTuple):
@@ -58,6 +59,7 @@ class Fault:
     final: Reading
     """That of the whole series."""
     usual: float = math.nan
+    peak: float = math.nan
     excess: float = math.inf
     """Its peak, as a multiple of the limit."""
     is_lasting: bool
@@ -66,7 +68,7 @@ class Fault:
 
     def claim(self) -> Fact:
         quantity, step, value = NAMES[self.quantity], self.first.step, self.first.value
-        if self.cause == "nan_loss":
+        if self.cause == "nan_loss" or self.usual > CEILING:
             return Fact("training.became", quantity=quantity, step=step, value=value)
         return Fact("training.rose", quantity=quantity, step=step, value=value, usual=self.usual)
 
@@ -136,25 +138,23 @@ def _nans(writer: Writer, series: Series, needed: int, *, is_scaled: bool) -> It
 def _spikes(writer: Writer, series: Series, rates: Series | None) -> Iterator[Fault]:
     readings = [reading for reading in series.readings if not says_nothing(reading.value)]
     values, limits = [reading.value for reading in readings], LIMITS[series.quantity]
-    if not values or max(values) <= limits.above(min(map(abs, values))):
+    if not values or max(values) <= min(limits.above(min(map(abs, values))), CEILING):
         return
     baseline, levels = Baseline(series.quantity), []
     for reading in readings:
         if reading.is_after_a_restart:  # A run that begins anew has a level of its own.
             baseline = Baseline(series.quantity)
         levels.append((baseline.add(reading.value), baseline.usual, baseline.limit))
-    noise = baseline.noise
+    noise, untrained = baseline.noise, _first_level(values)
     for stretch in _stretches([is_high for is_high, _, _ in levels]):
         fault, (_, usual, limit) = (
             _fault("loss_spike", writer, series, readings, stretch),
             levels[stretch.start],
         )
-        peak = max(values[stretch.start : stretch.stop])
-        fault.usual, fault.excess = usual, peak / limit
-        needed = 2 if fault.last.value > _EXPLOSION * limits.factor * usual else _SPIKE_READINGS
-        is_open = fault.is_lasting
-        fault.is_lasting &= fault.last.index - fault.first.index + 1 >= needed
-        fault.is_too_high_for_data = peak > _UNTRAINED * max(map(abs, values[:WINDOW]))
+        peak, is_open = max(values[stretch.start : stretch.stop]), fault.is_lasting
+        fault.usual, fault.peak, fault.excess = usual, peak, peak / limit
+        fault.is_too_high_for_data = peak > min(_UNTRAINED * untrained, CEILING)
+        fault.is_lasting = is_open and _has_lasted(fault, untrained)
         if fault.is_lasting and rates:
             fault.is_like_new_data = _came_at_once(fault, values, stretch) and not _follows_a_jump(
                 fault, rates
@@ -162,6 +162,24 @@ def _spikes(writer: Writer, series: Series, rates: Series | None) -> Iterator[Fa
         # The noise is not yet known in the first steps, and it may grow.
         if is_open or baseline.is_high or peak > usual + 3 * noise:
             yield fault
+
+
+def _first_level(values: Sequence[float]) -> float:
+    """The largest of the first readings, without those that have exploded already."""
+    first = [abs(value) for value in values[:WINDOW]]
+    return max(value for value in first if value <= _UNTRAINED * first[0])
+
+
+def _has_lasted(fault: Fault, untrained: float) -> bool:
+    """For a spike that reaches the end. Only a history is sure to begin with the untrained model."""
+    last, readings = fault.last.value, fault.last.index - fault.first.index + 1
+    is_explosion = last > min(_EXPLOSION * LIMITS[fault.quantity].factor * fault.usual, CEILING)
+    if not fault.history:
+        return readings >= (2 if is_explosion else _SPIKE_READINGS)
+    # A model that has learnt much of it again is recovering. A dead one stays where it began.
+    if last < untrained / 2 and _RECOVERY * last < fault.peak:
+        return False
+    return readings >= _SPIKE_READINGS or (is_explosion and last > min(_UNTRAINED * untrained, CEILING))
 
 
 def _came_at_once(fault: Fault, values: Sequence[float], stretch: range) -> bool:

@@ -24,12 +24,17 @@ _RAN_OUT = re.compile(r"MemoryError|out of memory|can't allocate memory")
 
 
 def _rate(readings: Sequence[Reading]) -> float | None:
-    """In bytes a step. A job warms up, and a cache fills, so only the second half counts.
+    """In bytes a step. A job warms up, and a cache fills, so only the last half or quarter counts."""
+    rate, cut = _steady_rate(readings[len(readings) // 2 :], _SPANS), len(readings) * 3 // 4
+    # A buffer that is emptied now and then grows for a short time too, but to no new height.
+    if rate or readings[-1].value < _LEAST_BYTES + max((item.value for item in readings[:cut]), default=0):
+        return rate
+    return _steady_rate(readings[cut:], 4 * _SPANS)
 
-    That is cut into spans. Batches differ in size, but the lowest value of each span shows what stays.
-    """
-    late = readings[len(readings) // 2 :]
-    if len(late) < _SPANS:
+
+def _steady_rate(late: Sequence[Reading], fewest: int) -> float | None:
+    """They are cut into spans. Batches differ in size, but the lowest value of each span shows what stays."""
+    if len(late) < fewest:
         return None
     spans = (late[len(late) * at // _SPANS : len(late) * (at + 1) // _SPANS] for at in range(_SPANS))
     lowest = [min(span, key=lambda reading: reading.value) for span in spans]

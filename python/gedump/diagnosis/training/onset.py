@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gedump.diagnosis.training.faults import Fault
+from gedump.records.facts import Fact
 from gedump.records.series import Quantity
 from gedump.records.where import Process
 from gedump.values.spikes import LIMITS
 
 _GAP = 5
 """A fault leads to another if at most so many steps lie between them."""
+_RATES = 50
 _SHARP = 5
 """Of ranks that rise together, noise picks the first. So a culprit is at once this far past the limit."""
 LastSteps = Mapping[Quantity, Mapping[Process, int]]
@@ -53,14 +55,28 @@ def onset_of(fault: Fault, faults: Sequence[Fault], last_steps: LastSteps) -> On
     ]
     ranks = list(dict.fromkeys(item.who for item in unsound if step_of(item) == step))
     doubted = {item.who for item in unsound}
-    witnesses = last_steps.get(first.quantity, {})
-    sound = [
-        who for who, last in witnesses.items() if last >= step and who not in doubted and who.rank is not None
-    ]
-    is_on_few = len(doubted) <= len(sound) and all(
-        step_of(item) == step and _is_sharp(item) for item in unsound
+    witnesses = {
+        who: last for who, last in last_steps.get(first.quantity, {}).items() if who.rank is not None
+    }
+    sound = [who for who, last in witnesses.items() if last >= step and who not in doubted]
+    is_minority = first.who in witnesses and len(doubted) <= len(sound)
+    return Onset(first, ranks, sound, is_minority and _are_ahead(unsound, step, chain))
+
+
+def _are_ahead(unsound: Sequence[Fault], step: int, chain: Sequence[Fault]) -> bool:
+    count_alike = len({item.history.extra_steps for item in chain if item.history}) == 1
+    return count_alike and all(step_of(item) == step and _is_sharp(item) for item in unsound)
+
+
+def rise_of_the_rate(fault: Fault) -> Fact | None:
+    """In the steps before it."""
+    rates = fault.history and fault.history.series("learning_rate")
+    before = (
+        [item for item in rates.readings if (item.step or 0) <= step_of(fault)][-_RATES:] if rates else []
     )
-    return Onset(first, ranks, sound, is_on_few and first.who in witnesses and first.who.rank is not None)
+    if not before or before[-1].value <= 2 * before[0].value:
+        return None
+    return Fact("training.rate_rose", then=before[0].value, step=before[0].step, now=before[-1].value)
 
 
 def _is_sharp(fault: Fault) -> bool:

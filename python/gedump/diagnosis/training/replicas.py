@@ -99,11 +99,15 @@ class _Group:
         reference = sorted(self._histories, key=lambda history: history.steps)[len(self._histories) // 2]
         keys, rows = self._rows(reference)
         is_compared, differs = np.zeros(len(keys), bool), np.zeros(len(keys), bool)
+        lasting: set[int] = set()
         for history in (history for history in self._histories if history is not reference):
             own_keys, own = self._rows(history)
             _, at, own_at = np.intersect1d(keys, own_keys, assume_unique=True, return_indices=True)
             is_compared[at] = True
-            differs[at] |= rows["sum"][at] != own["sum"][own_at]
+            differs[at] |= (own_differs := rows["sum"][at] != own["sum"][own_at])
+            if own_differs.any():  # Each rank's own last check counts, since it may have fewer.
+                latest = dict(zip(keys[at].astype(np.uint32).tolist(), own_differs.tolist(), strict=True))
+                lasting.update(number for number, is_odd in latest.items() if is_odd)
         names, numbers = list(self._numbers), keys.astype(np.uint32)
         self.compared = {names[number] for number in np.unique(numbers[is_compared]).tolist()}
         found = {}
@@ -119,7 +123,7 @@ class _Group:
                 step=int(row["step"]),
                 equal_step=None if equal is None else int(equal["step"]),
                 was_ever_updated_alike=_was_updated(rows[checks[:first]]),
-                is_lasting=bool(differs[checks[-1]]),
+                is_lasting=number in lasting,
                 is_at_the_end=any(history.final_round == row["round"] for history in self._histories),
             )
         self._add_sums(dict(sorted(found.items())))

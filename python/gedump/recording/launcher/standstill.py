@@ -14,11 +14,11 @@ from typing import NamedTuple
 import msgspec
 
 from gedump.formats.state_files import STACKS_FILE
-from gedump.recording.launcher.startup._gedump_in_job.pulse import ASKING_SIGNAL, HEAD, PREFIX, UNKNOWN
+from gedump.recording.launcher.startup._gedump_in_job.pulse import ASKED, ASKING_SIGNAL, HEAD, PREFIX, UNKNOWN
 from gedump.records.standstills import Frame, Stack, StandstillState
 from gedump.storage.writing import write_file
 
-_ANSWER_SECONDS = 2
+_ANSWER_SECONDS = 1.5
 _LONGEST_LOOK_SECONDS = 2
 """A longer gap between two looks means that the whole job was suspended, and we with it."""
 _MAX_STACK_SIZE = 1 << 17
@@ -82,7 +82,7 @@ class Standstills:
         self._idle, self._looked = 0.0, time.monotonic()
 
     def _pulses(self) -> Iterator[_Pulse]:
-        for path in glob.glob(os.path.join(glob.escape(self._local), f"{PREFIX}*")):
+        for path in glob.glob(os.path.join(glob.escape(self._local), f"{PREFIX}*[0-9]")):
             with suppress(OSError, ValueError):
                 if pulse := _pulse_at(path):
                     yield pulse
@@ -117,6 +117,17 @@ class Standstills:
                 os.remove(self._path)
 
 
+def _leave_a_note(pulse: _Pulse) -> None:
+    open(pulse.path + ASKED, "x").close()
+
+
+def _signal(pulse: _Pulse) -> None:
+    """For a process whose GIL is held, or that has no thread of ours."""
+    with suppress(FileNotFoundError):
+        os.remove(pulse.path + ASKED)
+    os.kill(pulse.pid, ASKING_SIGNAL)
+
+
 def _stacks_of(pulses: list[_Pulse]) -> list[Stack]:
     """Those of the ranks and their workers. A launcher only waits for these."""
     ranks = {pulse.pid: pulse for pulse in pulses if pulse.steps or pulse.rank is not None}
@@ -124,11 +135,14 @@ def _stacks_of(pulses: list[_Pulse]) -> list[Stack]:
     for pulse in pulses:
         if owner := next(filter(None, map(ranks.get, [pulse.pid, *_ancestors(pulse.pid)])), None):
             owners[pulse] = owner
+    for ask in _leave_a_note, _signal:
+        silent = [pulse for pulse in owners if not _frames_of(pulse)]
+        for pulse in silent:
             with suppress(OSError):
-                os.kill(pulse.pid, ASKING_SIGNAL)
-    deadline = time.monotonic() + _ANSWER_SECONDS
-    while time.monotonic() < deadline and not all(map(_frames_of, owners)):
-        time.sleep(0.05)
+                ask(pulse)
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while time.monotonic() < deadline and not all(map(_frames_of, silent)):
+            time.sleep(0.05)
     time.sleep(0.1)  # A stack is written frame by frame.
     return [
         Stack(

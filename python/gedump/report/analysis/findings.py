@@ -49,7 +49,7 @@ def findings_of(
         earlier = (places[item] for item in failures if item.age > failures[0].age)
         findings.extras.earlier_failures = {index for name, index in earlier if name == "failures"}
         findings.conclusion = leading_conclusion(failures, places, findings)
-        findings.extras.is_verdict_a_result = failures[0].step is not None and not failures[0].details
+        findings.extras.is_led_by_history = failures[0].step is not None and not failures[0].details
         if failures[0].age:
             findings.notes.append(say(Fact("files.later_run")))
     elif findings.problems:

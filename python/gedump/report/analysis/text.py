@@ -99,10 +99,12 @@ def _numerics(findings: Findings, lead: int | None) -> Iterator[Section]:
     """The leading one is always the verdict."""
     others = other_numeric_rows(findings)
     verdict = findings.verdict
-    if verdict and findings.extras.is_verdict_a_result:
+    if verdict and findings.extras.is_led_by_history:
         yield "", [("Then", [numeric_headline(verdict, findings)]), *others]
     elif verdict:
         yield numeric_headline(verdict, findings), numeric_rows(verdict, findings) + others
+    elif findings.extras.is_led_by_history:
+        yield "", others
     elif findings.operators:
         scope = ", as far as they are readable" if findings.problems else ""
         yield f"No numeric fault in {counted(findings.operators, 'operator run')}{scope}", others

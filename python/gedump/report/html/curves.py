@@ -83,7 +83,7 @@ class Axis:
         values = [_bounded(value) for value in values if math.isfinite(value)] or [0]
         self.is_logarithmic = 0 < _LINEAR_RANGE * min(values) < max(values)
         self.low = self._scaled(min(values))
-        self.span = self._scaled(max(values)) - self.low or 1
+        self.span = self._scaled(max(values)) - self.low or abs(self.low) or 1
 
     def _scaled(self, value: float) -> float:
         return math.log10(value) if self.is_logarithmic else value

@@ -81,7 +81,7 @@ def history_view(findings: Findings) -> HistoryView | None:
             for item in drawn
         ],
         others=len(histories) - len(drawn),
-        marks=[Tick(_x(step, last), caption) for step, caption in findings.extras.marks[:MAX_MARKS]],
+        marks=[Tick(_x(step, last), caption) for step, caption in sorted(findings.extras.marks)[:MAX_MARKS]],
         plots=[_plot(quantity, histories, drawn, last) for quantity in quantities],
     )
 

@@ -63,6 +63,9 @@ class Census:
         self._models: list[weakref.ref[Any]] = []
         self._optimizers: list[weakref.ref[Any]] = []
         self._wrappers: list[weakref.ref[Any]] = []
+        self._copies: set[int] = set()
+        """The ids of the weights that have copies."""
+        self._has_a_trainer = False
         self._is_stale, self._counts = True, 0
 
     def add_model(self, model: torch.nn.Module) -> None:
@@ -85,6 +88,13 @@ class Census:
         ]
         self._is_stale = True
         return True
+
+    def is_on_the_side(self, optimizer: Any) -> bool:
+        """Whether it trains a model without copies, while another optimizer trains those."""
+        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        updates_copies = bool(self._copies) and any(id(weight) in self._copies for weight in weights)
+        self._has_a_trainer |= updates_copies
+        return self._has_a_trainer and not updates_copies
 
     @property
     def wrappers(self) -> list[Any]:
@@ -109,6 +119,7 @@ class Census:
             self.first_number += len(self.checked)
             self.lists.append(listed)
         self.checked = checked
+        self._copies = {id(entry.find()) for entry in checked if entry.holders}
 
     def _places(self) -> Iterator[tuple[str, Callable[[], Any]]]:
         """A model that was compiled as a whole calls no hook. Only its wrapper or its optimizer shows it."""

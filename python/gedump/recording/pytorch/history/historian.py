@@ -67,7 +67,7 @@ class Historian:
             return
         if (loss := measures.readable(root)) is None or not loss.is_floating_point():
             return
-        factor = None if self._scaling.is_on is False else measures.readable(last_factor(root))
+        factor = measures.readable(last_factor(root))
         # The job may average its loss in place, and a scaler changes its scale in place.
         self._step.losses.append(loss.clone())
         self._step.factors.append(None if factor is None else factor.clone())
@@ -116,6 +116,9 @@ class Historian:
         return [None if weight is None else measures.lane_sums(weight) for weight in weights]
 
     def after_optimizer(self, optimizer: Any) -> None:
+        # One rank may train a probe by itself, and must still count its rounds as the others do.
+        if self.census.is_on_the_side(optimizer) and self._step.passes:
+            self._step.sums, self._rounds = [], self._rounds - 1
         rate: Any = next((group.get("lr") for group in optimizer.param_groups), None)
         if isinstance(rate, int | float) or getattr(rate, "is_cpu", False):
             self._step.line.learning_rate = float(rate)

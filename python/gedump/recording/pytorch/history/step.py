@@ -16,10 +16,17 @@ _LEAST_FIRST_SCALE = 16
 """A smaller factor is a weight of the loss. So is a large one that was not there from the start."""
 
 
-@dataclass(slots=True)
 class Scaling:
-    is_on: bool | None = None
-    """Whether the job scales its loss. `None` until its first loss has arrived."""
+    """Whether the job scales its loss."""
+
+    def __init__(self) -> None:
+        self.is_on, self._is_first = False, True
+
+    def note(self, factor: float, *, is_tensor: bool) -> None:
+        """torch's scaler may begin low, but its scale is a tensor and a power of two."""
+        self.is_on |= self._is_first and factor >= _LEAST_FIRST_SCALE
+        self.is_on |= is_tensor and factor >= 2 and math.frexp(factor)[0] == 0.5
+        self._is_first = False
 
 
 @dataclass(slots=True)
@@ -58,8 +65,8 @@ class StepFigures:
     def _add_loss(self, losses: list[float], factors: list[float], scaling: Scaling) -> None:
         """The sum over the micro-batches, without the scale."""
         line, scale = self.line, factors[-1]
-        if scaling.is_on is None:
-            scaling.is_on = factors[0] >= _LEAST_FIRST_SCALE
+        # torch saves a Python number as 64 bits.
+        scaling.note(factors[0], is_tensor=getattr(self.factors[0], "dtype", None) == torch.float32)
         if not scaling.is_on:
             line.loss = sum(losses)
             return

@@ -22,7 +22,7 @@ class _Helpers:
         tools = json.loads(os.environ.get("GEDUMP_RUN_TOOLS", "{}"))
         # `watch` writes the set-up beside its own record.
         self._pulse = Pulse(torch, wants_setup="watch" not in tools)
-        self._monitor: Monitor | None = Monitor(torch, self._pulse.introduce)
+        self._monitor: Monitor | None = Monitor(torch, self._pulse)
         self._blocks = list(filter(None, (_enter(*tool) for tool in tools.items())))
         os.register_at_fork(after_in_child=self._begin_in_child)
         # A forked worker ends without the handlers of atexit.
@@ -36,7 +36,7 @@ class _Helpers:
         self._pulse.begin()
         with suppress(Exception):
             if not self._torch.distributed.is_initialized():
-                self._monitor = Monitor(self._torch, self._pulse.introduce)
+                self._monitor = Monitor(self._torch, self._pulse)
 
     def end(self) -> None:
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)

@@ -11,12 +11,12 @@ import threading
 import time
 import traceback
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from . import messages
 from .messages import Rank, Stall
+from .pulse import Pulse
 from .recorders import OpenCall, Recorder, recorders_of, what_is_missing
 
 _POLL_SECONDS = 0.5
@@ -64,8 +64,8 @@ class _Calls:
 
 
 class Monitor:
-    def __init__(self, torch: Any, on_becoming_a_rank: Callable[[], None]) -> None:
-        self._on_becoming_a_rank = on_becoming_a_rank
+    def __init__(self, torch: Any, pulse: Pulse) -> None:
+        self._pulse = pulse
         self._torch, self._folder = torch, os.environ["GEDUMP_RUN_FOLDER"]
         self._root, self._limit = os.path.dirname(self._folder), float(os.environ["GEDUMP_RUN_STALL"])
         self._of_earlier_starts = messages.stalls_in(self._root)
@@ -84,6 +84,7 @@ class Monitor:
             while not self._is_ending:
                 is_stalled = any(calls.overdue for calls in self._calls)
                 time.sleep(_POLL_SECONDS_IN_A_STALL if is_stalled else _POLL_SECONDS)
+                self._pulse.answer()
                 # The folder of a stall is removed as soon as the job gets past it.
                 with self._lock, suppress(FileNotFoundError):
                     if not self._is_ending and self._is_a_rank():
@@ -103,7 +104,7 @@ class Monitor:
                     tell(missing)
                 self._rank, self._calls = rank, list(map(_Calls, recorders))
                 messages.post_rank(self._folder, rank)
-                self._on_becoming_a_rank()
+                self._pulse.introduce()
         return self._rank is not None
 
     def _job(self) -> str:

@@ -11,6 +11,8 @@ import os
 import signal
 import struct
 import sys
+import threading
+import traceback
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +23,8 @@ ASKING_SIGNAL = signal.SIGURG
 HEAD = struct.Struct("<3q")
 """The file's descriptor in the process, its count of steps, and its rank."""
 PREFIX = "process-"
+ASKED = ".asked"
+"""A file with this ending beside its own asks a process for its stack."""
 UNKNOWN = -1
 _pulses: list[Pulse] = []
 
@@ -42,11 +46,11 @@ class Pulse:
         """A child closes nothing of its parent's, since the job may have reused those descriptors."""
         self._inherited.append(self._head)
         self._head, self._steps, self._rank, self._has_setup = None, 0, UNKNOWN, False
+        self._path = os.path.join(os.environ.get("GEDUMP_RUN_LOCAL", os.devnull), f"{PREFIX}{os.getpid()}")
         with suppress(Exception):
-            path = os.path.join(os.environ["GEDUMP_RUN_LOCAL"], f"{PREFIX}{os.getpid()}")
             with suppress(FileNotFoundError):
-                os.remove(path)  # The process has called exec.
-            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+                os.remove(self._path)  # The process has called exec.
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
             # Another thread's frames may change while they are read, and that would crash the job.
             faulthandler.register(ASKING_SIGNAL, self._descriptor, all_threads=False, chain=True)
             os.write(self._descriptor, HEAD.pack(self._descriptor, 0, UNKNOWN))
@@ -67,6 +71,18 @@ class Pulse:
         if self._head:
             steps = UNKNOWN if self.are_steps_hidden else self._steps
             HEAD.pack_into(self._head, 0, self._descriptor, steps, self._rank)
+
+    def answer(self) -> None:
+        """Called by another thread. The signal would interrupt a native call of the main thread."""
+        with suppress(OSError, KeyError):
+            os.remove(self._path + ASKED)
+            frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+            lines = (
+                f'  File "{at.f_code.co_filename}", line {line} in {at.f_code.co_name}\n'
+                for at, line in frames
+            )
+            with open(self._path, "ab") as file:
+                file.write("".join(lines).encode("ascii", "backslashreplace"))
 
     def introduce(self, optimizer: Any = None) -> None:
         """Notes its rank and its set-up."""
