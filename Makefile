@@ -35,7 +35,7 @@ mutation: .venv/tools
 	$(BIN)/python benchmarks/mutation.py $(ONLY)
 
 .venv/torch: .venv/tools
-	$(BIN)/pip install --quiet --disable-pip-version-check torch transformers
+	$(BIN)/pip install --quiet --disable-pip-version-check torch transformers accelerate
 	touch $@
 
 $(BIN)/pip:

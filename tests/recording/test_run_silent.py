@@ -1,5 +1,6 @@
 """Real gloo jobs whose faults raise nothing, and healthy ones that look odd."""
 
+import importlib.util
 import os
 import signal
 import subprocess
@@ -117,3 +118,13 @@ def test_a_pause_leaves_no_stall_and_a_plain_run_has_its_set_up(tmp_path):
     assert "has made no step for 1 s" in job.communicate(timeout=120)[1]
     assert (job.returncode, gedump.analyze(tmp_path / "evidence").exit_status) == (0, 0)
     assert sum('"lr": "0.01"' in path.read_text() for path in tmp_path.glob("evidence/*/setups/*")) == 2
+
+
+def test_hugging_faces_trainer_is_cleared(tmp_path):
+    if not importlib.util.find_spec("accelerate"):
+        pytest.skip("the Trainer needs accelerate")
+    job = start(tmp_path, JOB.with_name("trainer_job.py"), tmp_path, options=["--watch", "--every", "10"])
+    told = job.communicate(timeout=240)[1]
+    findings = gedump.analyze(tmp_path / "evidence")
+    assert (job.returncode, findings.exit_status) == (0, 0), told
+    assert "the copies of 40 weights were equal on all their ranks" in findings.notes

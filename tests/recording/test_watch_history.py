@@ -237,3 +237,11 @@ def test_a_scale_that_begins_low_is_no_divergence(tmp_path, first_scale):
             scaler.step(optimizer)
             scaler.update()
     assert {line["loss"] for line in gedump.load(tmp_path).history()} == {loss.item()}
+
+
+@pytest.mark.filterwarnings("ignore:gedump")
+def test_a_nan_of_the_loss_leads_the_gradients_that_it_spoils(tmp_path):
+    with gedump.watch(model := layers(), tmp_path):
+        train(model, 3, call=lambda batch: model(batch) * math.nan)
+    findings = gedump.analyze(tmp_path)
+    assert (findings.conclusion.cause, findings.verdict.step) == ("nan_loss", 0)

@@ -84,6 +84,8 @@ class Finding:
     """If another failure of its run fits, that one gets its facts, and this one is dropped."""
     step: int | None = None
     """The one in which it began, as `watch` counts them."""
+    comes_from_the_loss: bool = False
+    """Whether its values entered the model with the backward pass."""
     explains: list[str] = field(default_factory=list)
     """The exception dumps of its tasks."""
 

@@ -47,7 +47,9 @@ def _later_bad_values(failures: list[Finding]) -> list[Finding]:
     """A history has every step. What began after its fault follows from that."""
     steps = {item: item.step for item in failures if item.level is Level.BAD_VALUE and item.step is not None}
     first = min((step for item, step in steps.items() if not item.details), default=math.inf)
-    return [item for item, step in steps.items() if step > first]
+    return [
+        item for item, step in steps.items() if step > first or (step == first and item.comes_from_the_loss)
+    ]
 
 
 def _ranks(processes: Iterable[Process]) -> set[int]:

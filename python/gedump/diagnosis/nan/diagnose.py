@@ -142,6 +142,7 @@ def _finding(repeats: Repeats) -> Finding:
         file=record.file.path,
         details=repeats,
         step=where.step,
+        comes_from_the_loss=first.is_gradient and first.source == "outside",
     )
     ranks = [Process(rank=rank) for rank in repeats.first_ranks]
     devices = {item.record.where.device for item in repeats.occurrences}
