@@ -42,7 +42,7 @@ def break_a_hook(choose):
         [
             (observer, "describe"),
             (faults.Faults, "judge"),
-            (gradients, "_true_gradient"),
+            (gradients, "true_gradient"),
             (own_record.OwnRecord, "end_step"),
             (recorder.Recorder, "after_optimizer"),
             (recorder.Recorder, "close"),
@@ -55,7 +55,10 @@ def send_a_signal(choose, signals):
     """To the whole group, or to the process that a scheduler started."""
     number, count = choose([signal.SIGTERM, signal.SIGINT, signal.SIGUSR1]), len(signals)
     choose([os.kill, os.killpg])(os.getpgrp(), number)
-    time.sleep(0.4)
+    deadline = time.monotonic() + 10
+    while len(signals) == count and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(0.4)  # A second copy would come by now.
     print("signals:", signals[count:])
 
 
