@@ -171,7 +171,7 @@ def _first_level(values: Sequence[float]) -> float:
 
 
 def _has_lasted(fault: Fault, untrained: float) -> bool:
-    """For a spike that reaches the end. Only a history is sure to begin with the untrained model."""
+    """For a spike that reaches the end. A pasted log may begin anywhere, so its first loss is no measure."""
     last, readings = fault.last.value, fault.last.index - fault.first.index + 1
     is_explosion = last > min(_EXPLOSION * LIMITS[fault.quantity].factor * fault.usual, CEILING)
     if not fault.history:
