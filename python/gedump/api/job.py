@@ -137,10 +137,8 @@ class Job:
 
 
 def _record_of(line: StepLine, history: History) -> dict[str, Any]:
-    where, names = (
-        history.where,
-        history.weights.names[line.first_weight : line.first_weight + len(line.checksums)],
-    )
+    where, end = history.where, line.first_weight + len(line.checksums) // DIGITS
+    names = history.weights.names[line.first_weight : end]
     sums = (line.checksums[at : at + DIGITS] for at in range(0, len(line.checksums), DIGITS))
     return {
         "host": where.host,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
 from gedump.diagnosis.finding import Finding, Level
-from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.formats.folders import LIBRARY_FOLDERS, OUR_FOLDER
 from gedump.job.parts import grouped
 from gedump.job.runs import Run
 from gedump.records.facts import Fact
@@ -18,7 +18,7 @@ _MAX_FRAMES = 5
 _MAX_LINES = 40
 _MAX_PLACES = 3
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3[\d.t]*/(?!\w+-packages/)")
-_WAITING_PLACES = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/", "/gedump/recording/")
+_WAITING_PLACES = ("/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/", OUR_FOLDER)
 """A rank whose innermost frame is there may only wait for another rank."""
 _WAITS = (Level.KERNEL_HANG, Level.HANG, Level.HANG_WITHOUT_CULPRIT, Level.TIMEOUT)
 
@@ -36,7 +36,7 @@ def _is_users(frame: Frame) -> bool:
 
 def _shown_frames(stack: Stack) -> tuple[Frame, ...]:
     """What the process does, and the job's own code that called it."""
-    frames = [frame for frame in _own_frames(stack) if "/gedump/recording/" not in frame.path]
+    frames = [frame for frame in _own_frames(stack) if OUR_FOLDER not in frame.path]
     # A wait in the standard library is told by the package that waits, such as a loader.
     caller = [frame for frame in frames if not _STANDARD_LIBRARY.search(frame.path)][:1]
     return tuple(dict.fromkeys([*frames[:1], *caller, *islice(filter(_is_users, frames), _MAX_FRAMES)]))

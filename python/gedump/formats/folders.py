@@ -10,7 +10,8 @@ from gedump.records.where import Where
 from gedump.storage.file import Folder
 
 _STANDARD_LIBRARY = ["/contextlib.py", "/multiprocessing/", "/queue.py", "/selectors.py", "/threading.py"]
-LIBRARY_FOLDERS = ["/torch/", "/torch_npu/", "/gedump/recording/", *_STANDARD_LIBRARY, "<frozen ", "??"]
+OUR_FOLDER = "/gedump/recording/"
+LIBRARY_FOLDERS = ["/torch/", "/torch_npu/", OUR_FOLDER, *_STANDARD_LIBRARY, "<frozen ", "??"]
 """A frame of a stack in one of these is not the user's code."""
 
 MESSAGES_OF_RUN = "/.gedump"

@@ -91,7 +91,6 @@ def _records_of(file: File, summary: _Summary) -> Iterator[Record]:
         where,
         Moment(),
         steps=summary.steps,
-        world_size=summary.head.world_size,
         readings={quantity: rows for quantity, rows in summary.series if rows},
         is_averaged=summary.is_averaged,
         weights=weights,

@@ -6,7 +6,8 @@ import os
 import posixpath
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import msgspec
 
@@ -63,12 +64,13 @@ def read_record(file: File) -> Recording:
     except msgspec.DecodeError as error:
         raise FormatError(f"this record is damaged, so its ending is unknown: {error}") from None
     state.reason = _core.masked(state.reason)
-    if state.tool == "run":
-        root = file.folder.location
-        where = Where(root, posixpath.basename(root), aliases=file.folder.aliases)
-    else:
-        where = place_of_recorded(file, state.rank)
+    where = place_of_run(file) if state.tool == "run" else place_of_recorded(file, state.rank)
     return Recording(file, where, Moment(round(state.updated * 1e6)), state)
+
+
+def place_of_run(file: File) -> Where:
+    """For a file in the folder that `run` has for a host."""
+    return Where(file.folder.location, posixpath.basename(file.folder.location), aliases=file.folder.aliases)
 
 
 def place_of_recorded(file: File, rank: int | None) -> Where:
@@ -77,10 +79,12 @@ def place_of_recorded(file: File, rank: int | None) -> Where:
     return Where(root, posixpath.basename(root), rank=rank, aliases=file.folder.aliases)
 
 
-def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
+def read_each(
+    read_one: Callable[[File], Record], files: Sequence[File], request: Request
+) -> Iterator[Record]:
     for file in files:
         try:
-            yield read_record(file)
+            yield read_one(file)
         except (OSError, FormatError) as error:
             yield unread(file, ReadError.of(error), "nothing")
 
@@ -89,7 +93,7 @@ READER = Reader(
     name="the records of watch, check and run",
     holds="operators",
     knows_name=lambda file: file.name.endswith(ENDING) and bool(_NAME.fullmatch(file.name)),
-    read=_read,
+    read=partial(read_each, read_record),
     may_repeat=True,
 )
 REPRODUCERS = Reader(

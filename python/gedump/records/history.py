@@ -77,7 +77,6 @@ class History(Record, kw_only=True):
     """The summary of one, whose size does not depend on the number of steps."""
 
     steps: int
-    world_size: int | None
     readings: dict[Quantity, bytes]
     """Rows of `READING_ROW`."""
     is_averaged: bool

@@ -147,10 +147,8 @@ def _spikes(writer: Writer, series: Series, rates: Series | None) -> Iterator[Fa
         levels.append((baseline.add(reading.value), baseline.usual, baseline.limit))
     noise, untrained = baseline.noise, _first_level(values)
     for stretch in _stretches([is_high for is_high, _, _ in levels]):
-        fault, (_, usual, limit) = (
-            _fault("loss_spike", writer, series, readings, stretch),
-            levels[stretch.start],
-        )
+        fault = _fault("loss_spike", writer, series, readings, stretch)
+        _, usual, limit = levels[stretch.start]
         peak, is_open = max(values[stretch.start : stretch.stop]), fault.is_lasting
         fault.usual, fault.peak, fault.excess = usual, peak, peak / limit
         fault.is_too_high_for_data = peak > min(_UNTRAINED * untrained, CEILING)

@@ -126,7 +126,7 @@ class _Group:
                 is_lasting=number in lasting,
                 is_at_the_end=any(history.final_round == row["round"] for history in self._histories),
             )
-        self._add_sums(dict(sorted(found.items())))
+        self._add_sums(found)
         return [drift for _, drift in sorted(found.items())]
 
     def _add_sums(self, drifts: dict[int, _Drift]) -> None:

@@ -15,6 +15,7 @@ import msgspec
 
 from gedump.formats.state_files import STACKS_FILE
 from gedump.recording.launcher.startup._gedump_in_job.pulse import ASKED, ASKING_SIGNAL, HEAD, PREFIX, UNKNOWN
+from gedump.recording.launcher.status_files import read_local
 from gedump.records.standstills import Frame, Stack, StandstillState
 from gedump.storage.writing import write_file
 
@@ -35,15 +36,9 @@ class _Pulse(NamedTuple):
     """Whether its process still has the file open. So no stack can land in a file of the job's."""
 
 
-def _read(path: str, offset: int, size: int) -> bytes:
-    # Other users can write to the folder, so a name may be a link or a pipe.
-    with open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return os.pread(file.fileno(), size, offset)
-
-
 def _pulse_at(path: str) -> _Pulse | None:
     """That of a process which has ended is read for the last time."""
-    if len(head := _read(path, 0, HEAD.size)) < HEAD.size:
+    if len(head := read_local(path, 0, HEAD.size)) < HEAD.size:
         return None
     pid, (descriptor, steps, rank) = int(path.rpartition(PREFIX)[2]), HEAD.unpack(head)
     size, is_alive = os.path.getsize(path), False
@@ -64,7 +59,7 @@ def _ancestors(pid: int) -> Iterator[int]:
 
 def _frames_of(pulse: _Pulse) -> list[Frame]:
     with suppress(OSError):
-        text = _read(pulse.path, pulse.size, _MAX_STACK_SIZE).decode("ascii", "replace")
+        text = read_local(pulse.path, pulse.size, _MAX_STACK_SIZE).decode("ascii", "replace")
         return [Frame(_spelled(path), int(line), _spelled(name)) for path, line, name in _FRAME.findall(text)]
     return []
 

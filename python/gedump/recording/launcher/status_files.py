@@ -17,6 +17,12 @@ from gedump.storage.writing import write_file
 _MAX_SIZE = 1 << 20
 
 
+def read_local(path: str, offset: int, size: int) -> bytes:
+    """Other users can write to the local folder, so a name may be a link or a pipe."""
+    with open(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return os.pread(file.fileno(), size, offset)
+
+
 class StatusFiles:
     def __init__(self) -> None:
         # The watchdog makes a missing folder again, but not the folder above it.
@@ -30,9 +36,7 @@ class StatusFiles:
                 self._copy(name, target)
 
     def _copy(self, name: str, target: str) -> None:
-        # Other users can write to the folder, so a name may be a link or a pipe.
-        with open(os.open(os.path.join(self.folder, name), os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            content = file.read(_MAX_SIZE) or b""
+        content = read_local(os.path.join(self.folder, name), 0, _MAX_SIZE)
         # Older releases rewrite the file in place, so it may be cut.
         if content.rstrip().endswith(b"}") and content != self._copied.get(name):
             write_file(os.path.join(target, name), content)

@@ -23,7 +23,7 @@ _SLICE_BYTES = 64 << 20
 _LOOSE_FIGURES = 4096
 """The allocator gives each 512 bytes, so this many are put into one tensor."""
 _MAX_AXES = 8
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _PLAIN_NPU_FORMATS = (-1, 0, 1, 2, 30)
 """Undefined, NCHW, NHWC, ND and NCDHW."""
@@ -48,7 +48,7 @@ def is_capturing() -> bool:
 
 def can_read(tensor: torch.Tensor) -> bool:
     """Decided before any launch, since torch_npu's queue fails later, on its own thread and for good."""
-    if tensor.dtype not in _FLOATS + _INTEGERS and tensor.dtype != torch.complex64:
+    if tensor.dtype not in FLOATS + _INTEGERS and tensor.dtype != torch.complex64:
         return False
     if tensor.dim() + tensor.is_complex() > _MAX_AXES and not tensor.is_contiguous():
         return False
@@ -108,7 +108,7 @@ class _Queue:
         figures = []
         for part in parts:
             figures += [*torch.aminmax(part), part.sum(dtype=wide)]
-            if dtype in _FLOATS:
+            if dtype in FLOATS:
                 figures.append(torch.linalg.vector_norm(part, dtype=wide))
         for figure in figures:
             self._loose[figure.dtype].append(figure)
@@ -139,7 +139,7 @@ def _stats(reading: Reading, figures: dict[torch.dtype, Iterator[float]]) -> Sta
     for _ in range(reading.slices):
         own_low, own_high = next(extremes), next(extremes)
         low, high, total = min(low, own_low), max(high, own_high), total + next(sums)
-        norm = next(sums) if reading.dtype in _FLOATS else 0
+        norm = next(sums) if reading.dtype in FLOATS else 0
         squares += norm * norm
         has_nan |= math.isnan(own_high) or math.isnan(norm)
     peak = max(high, -low)

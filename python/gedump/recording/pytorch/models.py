@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -15,7 +14,6 @@ import torch
 
 from gedump.formats.folders import LIBRARY_FOLDERS
 
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 Prefixes: TypeAlias = "WeakKeyDictionary[torch.nn.Module, str]"
 """What the names of each module's entries begin with. It is empty if the module is not recorded."""
 
@@ -36,7 +34,7 @@ def _callers() -> Iterator[CodeType]:
 
 @cache
 def _is_users(path: str) -> bool:
-    return not any(part in path for part in (*LIBRARY_FOLDERS, _OUR_FOLDER))
+    return not any(part in path for part in LIBRARY_FOLDERS)
 
 
 def users_line() -> tuple[str, int, str] | None:

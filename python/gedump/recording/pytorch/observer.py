@@ -28,7 +28,7 @@ from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Stats, Tensor
 
 _MAX_DEPTH = 4
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _INDEXES = (torch.int32, torch.int64)
 _DISPATCHED_IN_PYTHON = torch._C.DispatchKey.Python
 Owner = tuple[torch.nn.Module, str]
@@ -50,7 +50,7 @@ def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
 
 def is_distributed(tensor: object) -> bool:
     """Whether it is a DTensor, without the slow import of that class."""
-    return type(tensor) not in _PLAIN and hasattr(tensor, "_local_tensor")
+    return type(tensor) not in PLAIN_TYPES and hasattr(tensor, "_local_tensor")
 
 
 def has_values(tensor: torch.Tensor) -> bool:
@@ -95,11 +95,11 @@ class Observer:
     def note_writer(self, written: Any, name: str) -> None:
         """All views of a buffer get the writer, since a kernel may write past its own."""
         for tensor in tensors_in(written):
-            if type(tensor) in _PLAIN and torch._C._has_storage(tensor):
+            if type(tensor) in PLAIN_TYPES and torch._C._has_storage(tensor):
                 self._writers[tensor.untyped_storage()] = name
 
     def _writer_of(self, tensor: torch.Tensor) -> str | None:
-        if self._writers and type(tensor) in _PLAIN and torch._C._has_storage(tensor):
+        if self._writers and type(tensor) in PLAIN_TYPES and torch._C._has_storage(tensor):
             return self._writers.get(tensor.untyped_storage())
         return None
 
@@ -107,7 +107,7 @@ class Observer:
         self, tensor: torch.Tensor, entry: str, label: str, owner: Owner | None = None
     ) -> Described | None:
         """`None` if it has no values. If it has some that cannot be read, its figures are null."""
-        if type(tensor) not in _PLAIN:
+        if type(tensor) not in PLAIN_TYPES:
             with torch._C.DisableTorchFunctionSubclass():
                 return self._of_subclass(tensor, entry, label, owner)
         return self._of_storage(tensor, entry, label, owner)

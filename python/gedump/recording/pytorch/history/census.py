@@ -60,19 +60,20 @@ class Census:
         self.first_number = 0
         """That of the first of `checked`, among the weights of all lists."""
         self._has_model = has_model
-        self._models: list[weakref.ref[Any]] = []
-        self._optimizers: list[weakref.ref[Any]] = []
-        self._wrappers: list[weakref.ref[Any]] = []
+        # Sets that keep their order.
+        self._models: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
+        self._optimizers: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
+        self.wrappers: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
         self._copies: set[int] = set()
         """The ids of the weights that have copies."""
         self._has_a_trainer = False
         self._is_stale, self._counts = True, 0
 
     def add_model(self, model: torch.nn.Module) -> None:
-        is_new = all(item() is not model for item in self._models)
-        if is_new and self._counts < _MAX_COUNTS and next(model.parameters(), None) is not None:
-            self._models = [*(item for item in self._models if item() is not None), weakref.ref(model)]
-            self._is_stale = True
+        if model in self._models or self._counts == _MAX_COUNTS:
+            return
+        if next(model.parameters(), None) is not None:
+            self._models[model], self._is_stale = None, True
 
     def inherit(self, parents: Census) -> None:
         """A forked child runs the models that its parent has adopted."""
@@ -80,13 +81,9 @@ class Census:
 
     def add_optimizer(self, optimizer: Any) -> bool:
         """Returns whether it is new."""
-        if self._counts == _MAX_COUNTS or any(item() is optimizer for item in self._optimizers):
+        if optimizer in self._optimizers or self._counts == _MAX_COUNTS:
             return False
-        self._optimizers = [
-            *(item for item in self._optimizers if item() is not None),
-            weakref.ref(optimizer),
-        ]
-        self._is_stale = True
+        self._optimizers[optimizer], self._is_stale = None, True
         return True
 
     def is_on_the_side(self, optimizer: Any) -> bool:
@@ -96,17 +93,13 @@ class Census:
         self._has_a_trainer |= updates_copies
         return self._has_a_trainer and not updates_copies
 
-    @property
-    def wrappers(self) -> list[Any]:
-        return _alive(self._wrappers)
-
     def find_wrappers(self) -> None:
         """Before a backward pass. At its end the shards of FSDP2 are in place, and `update` can be called."""
         if self._is_stale and self._counts < _MAX_COUNTS:
-            inside = (module for model in _alive(self._models) for module in model.modules())
+            inside = (module for model in self._models for module in model.modules())
             # Objects that the job has frozen are hidden from the collector.
             found = [item for item in inside if isinstance(item, torch.nn.parallel.DistributedDataParallel)]
-            self._wrappers = list(map(weakref.ref, dict.fromkeys(found + copies.all_wrappers())))
+            self.wrappers = weakref.WeakKeyDictionary(dict.fromkeys(found + copies.all_wrappers()))
 
     def update(self) -> None:
         if not self._is_stale or self._counts == _MAX_COUNTS:
@@ -123,10 +116,10 @@ class Census:
 
     def _places(self) -> Iterator[tuple[str, Callable[[], Any]]]:
         """A model that was compiled as a whole calls no hook. Only its wrapper or its optimizer shows it."""
-        models = _alive(self._models) + ([] if self._has_model else self.wrappers)
+        models = list(self._models) if self._has_model else [*self._models, *self.wrappers]
         for model in models:
             yield from _of_model(model)
-        for optimizer in _alive(self._optimizers) if not models else ():
+        for optimizer in self._optimizers if not models else ():
             for number, group in enumerate(optimizer.param_groups):
                 for at in range(len(group["params"])):
                     yield (
@@ -157,10 +150,6 @@ class Census:
             return copies.holders_on_mesh(weight)
         # The weights of Megatron's optimizer have its marks too, but they are shards.
         return copies.holders_in_megatron(weight) if self._models else ()
-
-
-def _alive(references: list[weakref.ref[Any]]) -> list[Any]:
-    return [item for reference in references if (item := reference()) is not None]
 
 
 def _list_of(entries: list[Entry]) -> WeightList:

@@ -57,7 +57,7 @@ class Historian:
         self.census.find_wrappers()
         wrappers = self.census.wrappers
         # With views of its buckets as gradients, DDP averages them in place while the pass still runs.
-        is_apart = wrappers and not any(wrapper.gradient_as_bucket_view for wrapper in wrappers)
+        is_apart = bool(wrappers) and not any(wrapper.gradient_as_bucket_view for wrapper in wrappers)
         if is_apart and getattr(roots[0], "grad_fn", None):
             self._hook = before_averaging(roots[0], lambda: self._guard.run(self._measure, False))
 

@@ -12,13 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from gedump.recording.pytorch.device import private_format
+from gedump.recording.pytorch.device import FLOATS, private_format
 from gedump.recording.pytorch.host import host_bytes, is_dense
-from gedump.recording.pytorch.observer import has_values, is_distributed
+from gedump.recording.pytorch.observer import PLAIN_TYPES, has_values, is_distributed
 from gedump.values.checksums import checksum
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _MAX_LANES = 1024
 _MAX_JOINED_BYTES = 32 << 20
@@ -28,7 +26,7 @@ def readable(tensor: Any) -> torch.Tensor | None:
     """This rank's values, if a kernel may be launched on them."""
     if is_distributed(tensor):
         tensor = tensor._local_tensor
-    if type(tensor) not in _PLAIN or not has_values(tensor) or not tensor.numel() or tensor.is_quantized:
+    if type(tensor) not in PLAIN_TYPES or not has_values(tensor) or not tensor.numel() or tensor.is_quantized:
         return None
     own: torch.Tensor = tensor.detach()
     return own if own.is_cpu or private_format(own) is None else None
@@ -65,7 +63,7 @@ def norms_of(gradients: Iterable[Any]) -> list[torch.Tensor]:
     """Tensors that together have the norm of all. Empty if that would take a launch for each gradient."""
     alike = defaultdict(list)
     for gradient in map(readable, gradients):
-        if gradient is not None and gradient.dtype in _FLOATS:
+        if gradient is not None and gradient.dtype in FLOATS:
             alike[gradient.device, gradient.dtype].append(gradient)
     norms = []
     for (device, dtype), own in alike.items():

@@ -39,6 +39,7 @@ class Parcel:
 
     def open(self) -> list[torch.Tensor]:
         """Waits if it has not yet arrived."""
-        for event in self._events if not self.has_arrived else ():
-            event.synchronize()
+        for event in self._events:
+            if not event.query():
+                event.synchronize()
         return [item[0].clone().view(item[1]) if type(item) is tuple else item for item in self._contents]

@@ -38,7 +38,8 @@ class Pulse:
         self._head: mmap.mmap | None = None
         self.begin()
         _pulses.append(self)
-        installed_versions(torch)  # Here, since another thread must import nothing while the job forks.
+        if wants_setup:
+            installed_versions(torch)  # Here, since another thread must import nothing while the job forks.
         if hasattr(getattr(torch, "compiler", None), "is_compiling"):
             sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(self._after_optimizer)
 
