@@ -1,5 +1,6 @@
 """The history of one process."""
 
+import json
 import math
 import traceback
 import warnings
@@ -245,3 +246,19 @@ def test_a_nan_of_the_loss_leads_the_gradients_that_it_spoils(tmp_path):
         train(model, 3, call=lambda batch: model(batch) * math.nan)
     findings = gedump.analyze(tmp_path)
     assert (findings.conclusion.cause, findings.verdict.step) == ("nan_loss", 0)
+
+
+def test_many_optimizers_in_one_step_count_as_one_round(tmp_path, monkeypatch):
+    """Each weight is updated inside the backward pass, and only the first layer has copies."""
+    model = layers(4)
+    shared = set(model[0].parameters())
+    holders = lambda weight: (0, 1) if weight in shared else ()  # noqa: E731
+    monkeypatch.setattr("gedump.recording.pytorch.history.copies.holders_in_megatron", holders)
+    for weight in model.parameters():
+        own = torch.optim.SGD([weight], 0.01)
+        weight.register_post_accumulate_grad_hook(lambda _, own=own: own.step())
+    with gedump.watch(model, tmp_path):
+        for _ in range(5):
+            model(torch.ones(8)).sum().backward()
+    (path,) = tmp_path.glob("records/*.history.jsonl")
+    assert [json.loads(line).get("round", 0) for line in path.read_text().splitlines()[2:]] == list(range(6))

@@ -107,7 +107,6 @@ class Historian:
             first = self._rounds % math.ceil(len(entries) / count) * count
             line.round, line.first_weight = self._rounds, self.census.first_number + first
             self._step.sums = self._sums_of(entries[first : first + count])
-        self._rounds += 1
 
     def _sums_of(self, entries: Sequence[Entry]) -> list[torch.Tensor | None]:
         if any(map(has_uneven_inputs, self.census.wrappers)):
@@ -116,9 +115,7 @@ class Historian:
         return [None if weight is None else measures.lane_sums(weight) for weight in weights]
 
     def after_optimizer(self, optimizer: Any) -> None:
-        # One rank may train a probe by itself, and must still count its rounds as the others do.
-        if self.census.is_on_the_side(optimizer) and self._step.passes:
-            self._step.sums, self._rounds = [], self._rounds - 1
+        self._step.are_on_the_side.add(self.census.is_on_the_side(optimizer))
         rate: Any = next((group.get("lr") for group in optimizer.param_groups), None)
         if isinstance(rate, int | float) or getattr(rate, "is_cpu", False):
             self._step.line.learning_rate = float(rate)
@@ -136,6 +133,11 @@ class Historian:
     def _send(self) -> None:
         step, self._step, self._measured_pass = self._step, StepFigures(), 0
         step.line.step = self._journal.step
+        # One rank may train a probe by itself, and must still count its rounds as the others do.
+        if step.are_on_the_side == {True}:
+            step.sums = []
+        elif step.passes:
+            self._rounds += 1
         with unseen_by_modes():
             step.send()
         self._on_their_way.append(step)

@@ -38,6 +38,8 @@ class StepFigures:
     """What each loss was last multiplied by."""
     norms: list[torch.Tensor] = field(default_factory=list)
     sums: list[torch.Tensor | None] = field(default_factory=list)
+    are_on_the_side: set[bool] = field(default_factory=set)
+    """For the optimizers that have stepped in it, whether they train only a model without copies."""
     parcel: Parcel | None = None
 
     def _tensors(self) -> list[torch.Tensor | None]:
