@@ -38,6 +38,7 @@ def samples() -> Iterator[tuple[str, bytes]]:
     yield "flight_recorder", json.dumps(job.dump(0)).encode()
     for protocol in 2, 4:
         yield "flight_recorder", pickle.dumps(job.dump(0), protocol)
+    yield "profile", b'Step Id,Name,Start Time(us),Duration(us),Input Shapes\n3,Add,17.25\t,2.5,"""4,8"""\n'
     for unit in range(4):
         yield "overflow_record", b"ZZZZ" + struct.pack("<5I", 1, 1, unit, 0, 112) + bytes(112)
     for a2_cores in (0, 8):

@@ -11,6 +11,8 @@ use crate::pickle::{Node, Pickle};
 const NEWEST_KEPT: usize = 24;
 const NEWEST_KEPT_PER_GROUP: usize = 3;
 const MAX_OPEN_KEPT: usize = 2000;
+/// The newest entries, whose times are kept.
+const MAX_TIMED: usize = 20_000;
 const MAX_GROUPS: usize = 1024;
 /// Shared values make a small pickle look large, so every walk over it is bounded.
 const MAX_KEYS: usize = 64;
@@ -28,6 +30,17 @@ pub struct Recording {
     pub has_completed: bool,
     pub has_retired: bool,
     pub calls: Vec<Call>,
+    pub times: Times,
+}
+
+/// When the host issued each call, and when it saw the call end.
+#[derive(Debug, Default, Serialize)]
+pub struct Times {
+    /// Each group with a call's name, and whether that is a send or a receive, once.
+    pub kinds: Vec<(String, String, bool)>,
+    /// For each call five i64: its kind's index, its number, its elements, and its two times or 0.
+    #[serde(with = "serde_bytes")]
+    pub rows: Vec<u8>,
 }
 
 /// The name, the description, and the global ranks as text.
@@ -183,6 +196,36 @@ fn kept_entries(briefs: &[Brief]) -> Result<Vec<usize>> {
     Ok(kept)
 }
 
+fn number<'a, T: Tree<'a>>(entry: T) -> i64 {
+    entry.get("collective_seq_id").or(entry.get("seq_id")).and_then(T::integer).unwrap_or_default()
+}
+
+fn function<'a>(entry: impl Tree<'a>) -> &'a [u8] {
+    entry.list("frames").next().map(|frame| frame.name("name")).unwrap_or_default()
+}
+
+fn elements<'a, T: Tree<'a>>(entry: T) -> i64 {
+    let of_tensor =
+        |shape: T| shape.items().take(MAX_KEYS).filter_map(T::integer).fold(1, i64::saturating_mul);
+    entry.list("input_sizes").take(MAX_KEYS).map(of_tensor).fold(0, i64::saturating_add)
+}
+
+fn times<'a, T: Tree<'a>>(entries: &[T], briefs: &[Brief<'a>]) -> Times {
+    let (mut times, mut indexes) = (Times::default(), HashMap::new());
+    for (&entry, brief) in entries.iter().zip(briefs).skip(entries.len().saturating_sub(MAX_TIMED)) {
+        let name = if brief.name.is_empty() { function(entry) } else { brief.name };
+        let kind = *indexes.entry((brief.group, name, brief.is_p2p)).or_insert_with(|| {
+            times.kinds.push((string(brief.group), string(name), brief.is_p2p));
+            times.kinds.len() as i64 - 1
+        });
+        let [start, end] = ["time_created_ns", "time_discovered_completed_ns"].map(|key| entry.number(key));
+        for value in [kind, number(entry), elements(entry), start.max(0), end.max(0)] {
+            times.rows.extend(value.to_le_bytes());
+        }
+    }
+    times
+}
+
 fn call<'a, T: Tree<'a>>(entry: T, brief: &Brief, library_folders: &[String]) -> Call {
     let is_users = |frame: &T| {
         let path = string(frame.name("filename"));
@@ -196,24 +239,18 @@ fn call<'a, T: Tree<'a>>(entry: T, brief: &Brief, library_folders: &[String]) ->
             string(frame.name("name"))
         )
     });
-    let elements =
-        |shape: T| shape.items().take(MAX_KEYS).filter_map(T::integer).fold(1, i64::saturating_mul);
     Call {
         group: string(brief.group),
         description: string(shortened(entry.list("process_group").nth(1).and_then(T::text))),
-        number: entry
-            .get("collective_seq_id")
-            .or(entry.get("seq_id"))
-            .and_then(T::integer)
-            .unwrap_or_default(),
+        number: number(entry),
         name: string(brief.name),
-        function: entry.list("frames").next().map(|frame| string(frame.name("name"))).unwrap_or_default(),
+        function: string(function(entry)),
         site: site.unwrap_or_default(),
         state: string(brief.state),
         is_retired: brief.is_retired,
         is_p2p: brief.is_p2p,
         created_ns: entry.number("time_created_ns"),
-        elements: entry.list("input_sizes").take(MAX_KEYS).map(elements).fold(0, i64::saturating_add),
+        elements: elements(entry),
         dtype: string(shortened(entry.list("input_dtypes").next().and_then(T::text))),
     }
 }
@@ -252,5 +289,6 @@ fn summarize<'a, T: Tree<'a>>(root: T, library_folders: &[String]) -> Result<Rec
             .into_iter()
             .map(|at| call(entries[at], &briefs[at], library_folders))
             .collect(),
+        times: times(&entries, &briefs),
     })
 }

@@ -16,6 +16,7 @@ pub mod output;
 pub mod packed;
 pub mod parallel;
 pub mod pickle;
+pub mod profile;
 pub mod recorder;
 pub mod scan;
 pub mod span;

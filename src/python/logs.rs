@@ -1,13 +1,13 @@
-//! Scanning logs and histories.
+//! Scanning logs, histories and profiles.
 
 use positioned_io::Cursor;
 use pyo3::prelude::*;
 
 use super::batch;
-use crate::history;
 use crate::logs::table::Table;
 use crate::logs::{Source, scan, secrets};
 use crate::span::Span;
+use crate::{history, profile};
 
 #[pyclass(module = "gedump", frozen)]
 struct LogScanner(Table);
@@ -33,6 +33,11 @@ fn summarize_histories(py: Python<'_>, spans: &[u8]) -> PyResult<Vec<u8>> {
 }
 
 #[pyfunction]
+fn read_kernel_details(py: Python<'_>, spans: &[u8]) -> PyResult<Vec<u8>> {
+    batch::map(py, spans, |span: &Span, stop| profile::parse(Cursor::new(span.open()?), stop))
+}
+
+#[pyfunction]
 fn masked(text: &str) -> String {
     String::from_utf8_lossy(&secrets::masked(text.as_bytes())).into_owned()
 }
@@ -40,5 +45,6 @@ fn masked(text: &str) -> String {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(masked, module)?)?;
     module.add_function(wrap_pyfunction!(summarize_histories, module)?)?;
+    module.add_function(wrap_pyfunction!(read_kernel_details, module)?)?;
     module.add_class::<LogScanner>()
 }

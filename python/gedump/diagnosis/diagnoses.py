@@ -10,6 +10,7 @@ from gedump.diagnosis.exception import failed_tasks
 from gedump.diagnosis.finding import Finding, Level, note
 from gedump.diagnosis.mc2_hang.diagnose import mc2_hangs
 from gedump.diagnosis.nan.diagnose import bad_values
+from gedump.diagnosis.slow.diagnose import slow_steps
 from gedump.diagnosis.standstill import standstill
 from gedump.diagnosis.training.diagnose import training_faults
 from gedump.diagnosis.training.leaks import leaks
@@ -28,6 +29,7 @@ DIAGNOSES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
     replica_drift,
     training_faults,
     standstill,
+    slow_steps,
     leaks,
     failed_tasks,
     unfinished_records,

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypeVar
 
 from gedump.diagnosis.waits import Wait
 from gedump.records.facts import Fact
 from gedump.records.series import Reading, Series
 from gedump.records.spots import Places
 from gedump.records.where import Moment, Process
+
+if TYPE_CHECKING:
+    from gedump.job.timing.step_times import StepTimes
 
 Certainty: TypeAlias = Literal["shown", "inferred", "unknown"]
 State: TypeAlias = Literal["faulted", "waiting", "silent", "absent"]
@@ -33,6 +36,8 @@ class Level(IntEnum):
     FAILED_TASK = auto()
     """A task that waits for a peer fails too."""
     UNDECIDED = auto()
+    SLOW = auto()
+    """It is behind every fault, even behind one of an earlier run."""
     UNFINISHED = auto()
     """Any failure explains it, so beside one it becomes a note."""
     HARMLESS = auto()
@@ -93,6 +98,8 @@ class Finding:
     waits: list[Wait[Process]] = field(default_factory=list)
     missing_ranks: list[int] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)
+    times: StepTimes | None = None
+    """Those that it judges, whether it is a failure or an all-clear."""
     places: Places | None = None
     """Those of the wrong values in a tensor."""
     details: object = None

@@ -21,10 +21,13 @@ def ranked(findings: Sequence[Finding]) -> list[Finding]:
     symptoms = {
         item for of_one_run in grouped(failures, lambda item: item.age) for item in _symptoms(of_one_run)
     }
-    return sorted(
-        _without_explained_dumps(failures),
-        key=lambda finding: (finding.age, Level.SYMPTOM if finding in symptoms else finding.level),
-    )
+    oldest_fault = max((item.age for item in failures if item.level < Level.SLOW), default=0)
+
+    def place(finding: Finding) -> tuple[int, Level]:
+        age = max(finding.age, oldest_fault) if finding.level is Level.SLOW else finding.age
+        return age, Level.SYMPTOM if finding in symptoms else finding.level
+
+    return sorted(_without_explained_dumps(failures), key=place)
 
 
 def _symptoms(failures: list[Finding]) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from gedump.formats.collectives import collectives_file
 from gedump.formats.logs import log_file
 from gedump.formats.mc2 import rank_states
 from gedump.formats.msprobe import module_dump
+from gedump.formats.profiles import profile_file
 
 READERS = (
     dump_records.CONTAINERS,
@@ -17,6 +18,7 @@ READERS = (
     module_dump.READER,
     module_dump.TABLES,
     collectives_file.READER,
+    profile_file.READER,
     log_file.READER,
     array_file.READER,
     kernel_json.READER,

@@ -32,6 +32,7 @@ _UNFINISHED = re.compile(
     r"(?P<name>.+)\.(?:filepart|part|partial|crdownload|download|downloading|tmp|!qB)|\.(?P<rsync>.+)\.\w{6}",
     re.ASCII | re.DOTALL,
 )
+_REFERRED_TO = (".json", ".pt", ".npy", "kernel_details.csv")
 _APPLE_DOUBLE = b"\0\5\x16\7"
 
 
@@ -230,9 +231,7 @@ class _Lister:
         self.request.spool.allow_for(0 if archive.member else head.file_size)
         folders, obstacles = unpack(archive, self.request.spool)
         groups = len(self.listing.groups)
-        for file in (
-            file for files in folders for file in files if file.name.endswith((".json", ".pt", ".npy"))
-        ):
+        for file in (file for files in folders for file in files if file.name.endswith(_REFERRED_TO)):
             self.request.members[f"{file.folder.location}/{file.name}"] = file
         for files in folders:
             self.add_folder(archive.path if archive.is_named else root, files, depth + 1)

@@ -13,6 +13,7 @@ from gedump.formats.collectives.collectives_file import CollectivesFile
 from gedump.formats.logs.log_file import LogFile
 from gedump.formats.mc2.packed import PackedDump
 from gedump.formats.mc2.window import WindowDump
+from gedump.formats.profiles.profile_file import ProfileFile
 from gedump.formats.reader import Request
 from gedump.formats.readers import BY_NAME
 from gedump.job.listing import list_files
@@ -23,7 +24,14 @@ from gedump.storage.walk import NOT_REGULAR, enclosing_file
 from gedump.storage.writing import AnyPath, naming
 
 AnyDump: TypeAlias = (
-    OperatorDump | StatisticsDump | PackedDump | WindowDump | ArrayFile | LogFile | CollectivesFile
+    OperatorDump
+    | StatisticsDump
+    | PackedDump
+    | WindowDump
+    | ArrayFile
+    | LogFile
+    | CollectivesFile
+    | ProfileFile
 )
 
 

@@ -28,16 +28,18 @@ from gedump.job.parts import (
     part_of,
 )
 from gedump.job.processes import find_processes
+from gedump.job.profiles import profile_parts
 from gedump.job.ranks import RankSource, take_ranks_from_logs
 from gedump.job.starts import starts_of
 from gedump.job.store import Store
 from gedump.job.tasks import FailedTasks
 from gedump.records.base import KernelInfo, Overflow, Record, TaskFault, Unread
 from gedump.records.checks import CheckState
-from gedump.records.collectives import CallTrace, PythonStack
+from gedump.records.collectives import CallTrace, FinalTrace, PythonStack
 from gedump.records.history import History
 from gedump.records.logs import WITH_A_CAUSE, HostLog, Installed, LogStream
 from gedump.records.mc2 import RankState
+from gedump.records.profiles import Profile
 from gedump.records.recordings import Recording
 from gedump.records.series import Quantity, Series
 from gedump.records.setups import Setup
@@ -51,6 +53,8 @@ _SPLIT_IN_THEIR_OWN_WAY = (
     TaskFault,
     RankState,
     CallTrace,
+    FinalTrace,
+    Profile,
     Overflow,
     Recording,
     History,
@@ -71,7 +75,7 @@ class Run:
     """0 for the latest run. Runs whose order nothing shows have the same age."""
 
     def of(self, kind: type[_T]) -> list[_T]:
-        """Its records of one type, or its `Step`s, `Attempt`, `CallDump`s or `Mc2Dump`s."""
+        """Its records of one type, or its `Step`s, `Attempt`, `CallDump`s, `Mc2Dump`s or `Window`."""
         if issubclass(kind, _SHARED):
             return list(self.store.of(kind))
         return [item for part in self.parts for item in part.contents if isinstance(item, kind)]
@@ -81,6 +85,7 @@ class Run:
         """The selected ones whose logs or recorded collectives it has."""
         ranks = [[process.rank for process in attempt.processes] for attempt in self.of(Attempt)]
         ranks += [list(dump.traces) for dump in self.of(CallDump)]
+        ranks.append(list({trace.where.rank for trace in self.of(FinalTrace)}))
         return max((sum(map(self.store.selection.has_rank, own)) for own in ranks), default=0)
 
     @property
@@ -161,6 +166,9 @@ def _log_runs(attempts: list[Attempt], store: Store) -> Iterator[Run]:
 
 def _other_parts(store: Store) -> Iterator[RunPart]:
     yield from call_parts(store.of(CallTrace), store.selection)
+    yield from profile_parts(store.of(Profile))
+    if final := store.of(FinalTrace):
+        yield replace(part_of(FinalTrace, final), is_of_a_failure=False)
     yield from _recorded_parts(store)
     with_record = {history.file for start in store.starts for history in start.histories}
     if lone := [history for history in store.of(History) if history.file not in with_record]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gedump.formats.rank_table import RankTable, rank_in
 from gedump.formats.reader import Request
 from gedump.job.hosts import host_names
+from gedump.job.profiles import joined_profiles
 from gedump.job.ranks import assumed_ranks, device_of
 from gedump.job.selection import Selection
 from gedump.job.starts import Start, watched_starts
@@ -19,6 +20,7 @@ from gedump.job.steps import ExecutionStore, Step
 from gedump.records.base import Execution, Overflow, Record, TaskFault, Unread
 from gedump.records.facts import Fact
 from gedump.records.history import History
+from gedump.records.profiles import Profile
 from gedump.records.recordings import Recording
 from gedump.records.where import Where, natural_key
 from gedump.storage.file import Folder
@@ -68,6 +70,8 @@ class Store:
     def finish(self) -> None:
         self.steps = sorted(self._open_steps.values(), key=lambda step: natural_key(step.folder.location))
         self.starts = watched_starts(self.of(Recording), self.steps, self.of(History))
+        if Profile in self.records:
+            self.records[Profile] = list(joined_profiles(self.of(Profile), self.problems))
         self._name_hosts_and_ranks()
         if self.selection:
             self._narrow()
@@ -117,8 +121,9 @@ class Store:
         names = host_names(roots)
         self.hosts = sorted(set(names.values()), key=natural_key)
         for item in self._placed():
-            where = item.where
-            rank = rank_in(self.table, where, is_only_host=len(roots) == 1) if self.table else where.rank
+            where, rank = item.where, item.where.rank
+            if self.table and where.device is not None:
+                rank = rank_in(self.table, where, is_only_host=len(roots) == 1)
             host = names.get(where.root, where.host)
             item.where = replace(where, host=host, rank=rank)
 

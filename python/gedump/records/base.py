@@ -12,7 +12,7 @@ from gedump.records.where import Moment, Where
 from gedump.storage.batch import ReadErrorKind
 from gedump.storage.file import File
 
-Evidence: TypeAlias = Literal["operators", "ranks", "logs", "collectives", "anything", "nothing"]
+Evidence: TypeAlias = Literal["operators", "ranks", "logs", "collectives", "profiles", "anything", "nothing"]
 A_TENSOR = "<tensor>"
 """The value of an argument that is one."""
 KEYWORDS = "**kwargs"

@@ -29,6 +29,18 @@ class Call(msgspec.Struct, kw_only=True, gc=False):
     at: Moment = Moment()
 
 
+class TimedKind(msgspec.Struct, frozen=True, gc=False):
+    group: str
+    op: str
+    is_p2p: bool
+    peer: int | None
+    """Its rank in the group."""
+
+
+TIMED_ROW = [("kind", "<i8"), ("number", "<i8"), ("elements", "<i8"), ("start", "<i8"), ("end", "<i8")]
+"""`kind` is an index into `timed_kinds`. The times are the host's, in nanoseconds. An unknown one is 0."""
+
+
 class GroupConfig(msgspec.Struct, frozen=True, gc=False):
     description: str = ""
     ranks: str = ""
@@ -53,10 +65,17 @@ class CallTrace(Record, kw_only=True):
     """Groups whose first call has begun, and has no entry yet."""
     has_batches: bool = False
     """Whether batches of sends and receives are counted among the collectives."""
+    timed_kinds: list[TimedKind] = []
+    timed: bytes = b""
+    """Rows of `TIMED_ROW` for the newest calls, the oldest first."""
 
     def summary(self) -> Fact:
         still_open = sum(call.state in ("queued", "started") for call in self.calls)
         return Fact("files.calls", rank=self.where.rank, calls=self.total, open=still_open)
+
+
+class FinalTrace(CallTrace):
+    """`gedump run` saved it when the rank ended. Each rank ends at another moment, so it shows no hang."""
 
 
 class PythonStack(Record):

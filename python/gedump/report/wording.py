@@ -12,6 +12,7 @@ and [advice] says what to do for each cause. Beside Python's own formats, a plac
     {held:join and}       another word than a comma between the items of a list
     {gaps:each ; }        the text before each item of a list
     {seconds:duration}    31 minutes
+    {seconds:time}        1.31 s; 82 ms
     {rate:size}           1.5 MiB
     {text:quote}          a log's line, without what surrounds its message
     {text:brief}          the same, short enough for a headline
@@ -202,6 +203,12 @@ def duration(seconds: float) -> str:
     )
 
 
+def time(seconds: float) -> str:
+    if seconds >= 999.5:
+        return f"{seconds:,.0f} s"
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{round(seconds * 1000, 3):.3g} ms"
+
+
 def size(count: float) -> str:
     for unit in "bytes", "KiB", "MiB", "GiB":
         if abs(count) < 999.5 or unit == "GiB":
@@ -212,6 +219,7 @@ def size(count: float) -> str:
 
 _PLAIN_FORMATS: dict[str, Callable[[Any], str]] = {
     "duration": duration,
+    "time": time,
     "size": size,
     "quote": _quote,
     "brief": _brief,

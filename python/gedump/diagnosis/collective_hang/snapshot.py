@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
-from gedump.formats.collectives.recorder import MAX_RANK
+from gedump.formats.collectives.recorder import listed_ranks
 from gedump.records.collectives import Call, CallTrace
 from gedump.records.facts import Fact
 
@@ -38,11 +36,6 @@ class ProcessGroup:
         return Fact("flight_recorder.collective", op=call.op, number=call.number, group=group)
 
 
-@lru_cache(maxsize=256)
-def _listed_ranks(text: str) -> tuple[int, ...]:
-    return tuple(rank for rank in map(int, re.findall(r"\d{1,9}", text)) if rank < MAX_RANK)
-
-
 class Snapshot:
     def __init__(self, traces: dict[int, CallTrace]) -> None:
         self.traces = traces
@@ -56,7 +49,7 @@ class Snapshot:
         for rank, trace in traces.items():
             for name, config in trace.groups.items():
                 users[name, config.ranks].append(rank)
-        listed = (rank for _, text in users for rank in _listed_ranks(text))
+        listed = (rank for _, text in users for rank in listed_ranks(text))
         stated = (trace.world_size or 0 for trace in traces.values())
         self.world_size = max(max([*traces, *listed]) + 1, *stated)
         self.groups: list[ProcessGroup] = []
@@ -64,7 +57,7 @@ class Snapshot:
         for (name, text), ranks in users.items():
             description = traces[ranks[0]].groups[name].description
             is_world = text == "all" or description == _WORLD
-            members = _listed_ranks(text) or (range(self.world_size) if is_world else sorted(ranks))
+            members = listed_ranks(text) or (range(self.world_size) if is_world else sorted(ranks))
             self.groups.append(ProcessGroup(name, description, members))
             self._group_of.update({(rank, name): self.groups[-1] for rank in ranks})
         for rank, trace in traces.items():

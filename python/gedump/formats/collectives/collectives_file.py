@@ -14,7 +14,7 @@ from gedump.records.collectives import CallTrace, PythonStack
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
 
-_USUAL_NAME = re.compile(r"(hccl|nccl|gloo|comm_lib)_trace_rank_\d+(\.json)?")
+_USUAL_NAME = re.compile(r"(hccl|nccl|gloo|comm_lib)_(trace|times)_rank_\d+(\.json)?")
 _PICKLE = re.compile(rb"\x80[\x02-\x05].{0,20}version.{0,400}(pg_config|_version|nccl_comm_state)", re.DOTALL)
 _JSON = re.compile(rb'\W{0,3}\s*\{.*?"(collective_seq_id|pg_config)"\s*:', re.DOTALL)
 _Found = Sequence[CallTrace | PythonStack]
@@ -35,7 +35,7 @@ class CollectivesFile:
 
 def _knows_name(file: File) -> bool:
     name = file.name
-    if "_trace_rank_" in name and _USUAL_NAME.fullmatch(name):
+    if "_rank_" in name and _USUAL_NAME.fullmatch(name):
         return True
     return name.endswith(STACK_ENDING) or (
         name.startswith("torch_hccl") and bool(STATUS_NAME.fullmatch(name))
@@ -71,7 +71,8 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
         if not isinstance(found, ReadError):
             yield from found
             continue
-        record = unread(file, found, "nothing" if file.name.endswith(STACK_ENDING) else "collectives")
+        shows_no_hang = file.name.endswith(STACK_ENDING) or "_times" in file.name
+        record = unread(file, found, "nothing" if shows_no_hang else "collectives")
         if not STATUS_NAME.fullmatch(file.name) and (named := rank_in(file.name)):
             record.where = place_of(file, named[1])
         yield record

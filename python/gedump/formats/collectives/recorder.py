@@ -11,7 +11,7 @@ import msgspec
 
 from gedump import _core
 from gedump.formats.folders import LIBRARY_FOLDERS
-from gedump.records.collectives import Call, CallTrace, GroupConfig
+from gedump.records.collectives import Call, CallTrace, FinalTrace, GroupConfig, TimedKind
 from gedump.records.where import Moment, Where
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
@@ -32,6 +32,7 @@ _SPELLINGS = {
 }
 _PEER = re.compile(r" \d+(?:->|<-)(\d{1,9})")
 _ONE_TENSOR = re.compile("_base|_tensor")
+_OF_AN_END = re.compile(r"(gloo|nccl|hccl)_times(\.\d+)?_rank_")
 _EARLY_TORCH_NPU = ("2.1", "2.4")
 
 
@@ -50,6 +51,11 @@ class _Entry(msgspec.Struct, gc=False):
     dtype: str
 
 
+class _Times(msgspec.Struct, gc=False):
+    kinds: list[tuple[str, str, bool]]
+    rows: bytes
+
+
 class _Recording(msgspec.Struct, gc=False):
     version: str
     groups: list[tuple[str, str, str]]
@@ -58,6 +64,7 @@ class _Recording(msgspec.Struct, gc=False):
     has_completed: bool
     has_retired: bool
     calls: list[_Entry]
+    times: _Times
 
 
 @lru_cache(maxsize=1024)
@@ -70,6 +77,11 @@ def rank_in(name: str) -> tuple[str, int] | None:
     """A file's name is the only record of its rank. Returns what stands before the rank too."""
     found = _RANK.fullmatch(re.sub(r" \(\d+\)", "", name))
     return (found["series"], int(found["rank"])) if found and int(found["rank"]) < MAX_RANK else None
+
+
+@lru_cache(maxsize=256)
+def listed_ranks(text: str) -> tuple[int, ...]:
+    return tuple(rank for rank in map(int, re.findall(r"\d{1,9}", text)) if rank < MAX_RANK)
 
 
 def place_of(file: File, rank: int) -> Where:
@@ -107,7 +119,8 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
     # torch_npu lists a group when its first call begins, and makes the entry after the set-up.
     is_early_torch_npu = recording.version in _EARLY_TORCH_NPU and not is_wrapped
     unused = [name for name in groups if name not in used and name.startswith("group_name_")]
-    return CallTrace(
+    has_only_open = not (recording.has_completed or recording.has_retired)
+    return (FinalTrace if _OF_AN_END.fullmatch(series) else CallTrace)(
         file,
         place_of(file, rank),
         Moment(max((call.at.micros for call in calls), default=0)),
@@ -117,12 +130,21 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
         calls=calls,
         total=recording.entries,
         is_wrapped=is_wrapped,
-        has_only_open=not (recording.has_completed or recording.has_retired),
+        has_only_open=has_only_open,
         joining=tuple(unused) if is_early_torch_npu else (),
         has_batches=any(
             call.is_p2p > entry.is_p2p for call, entry in zip(calls, recording.calls, strict=True)
         ),
+        timed_kinds=[_kind(*kind) for kind in recording.times.kinds],
+        timed=b"" if has_only_open else recording.times.rows,
     )
+
+
+@lru_cache(maxsize=4096)
+def _kind(group: str, name: str, is_p2p: bool) -> TimedKind:
+    op, peer = op_named(name), _PEER.search(name) if is_p2p else None
+    is_p2p = is_p2p or op in ("send", "recv", "batch_isend_irecv")
+    return TimedKind(sys.intern(group), op, is_p2p, int(peer[1]) if peer else None)
 
 
 def _of_latest_groups(entries: list[_Entry]) -> list[_Entry]:
@@ -141,14 +163,15 @@ def _of_latest_groups(entries: list[_Entry]) -> list[_Entry]:
 def _call(entry: _Entry, recording: _Recording) -> Call:
     # torch_npu 2 leaves the name empty, and the innermost frame is then the function that was called.
     spelled = entry.name or entry.function
-    op, peer = op_named(spelled), _PEER.search(entry.name) if entry.is_p2p else None
+    kind = _kind(entry.group, spelled, entry.is_p2p)
+    op = kind.op
     call = Call(
-        group=sys.intern(entry.group),
+        group=kind.group,
         number=entry.number,
         op=op,
         state="started" if entry.state == "started" else "queued",
-        is_p2p=entry.is_p2p or op in ("send", "recv", "batch_isend_irecv"),
-        peer=int(peer[1]) if peer else None,
+        is_p2p=kind.is_p2p,
+        peer=kind.peer,
         site=sys.intern(entry.site),
         at=Moment(entry.created_ns // 1000),
     )

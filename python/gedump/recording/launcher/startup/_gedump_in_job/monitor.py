@@ -1,4 +1,7 @@
-"""Looks for stalls in one rank, and saves its recorders and its stack when any rank has found one."""
+"""Looks for stalls in one rank, and saves its recorders and its stack when any rank has found one.
+
+When the rank ends, its recorders are saved once more, for their times.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ import time
 import traceback
 import zlib
 from contextlib import suppress
+from itertools import chain, count, filterfalse
 from typing import Any
 
 from . import messages
@@ -177,6 +181,19 @@ class Monitor:
                 self._look(is_sound_exit=True)
             elif self._is_a_rank():
                 self._save_all_ranks()
+        with suppress(Exception):
+            if not self._failure and self._is_a_rank():
+                self._save_times()
+
+    def _save_times(self) -> None:
+        """A later job of the same launch gets the next free name."""
+        assert self._rank
+        for recorder in (calls.recorder for calls in self._calls):
+            if content := recorder.dump_at_the_end():
+                marks = chain([""], (f".{number}" for number in count(2)))
+                names = (f"{recorder.backend}_times{mark}_rank_{self._rank.rank}" for mark in marks)
+                paths = (os.path.join(self._folder, name) for name in names)
+                self._write(next(filterfalse(os.path.lexists, paths)), content)
 
     def _save_all_ranks(self) -> None:
         for calls in self._calls if not self._open_stalls() else ():

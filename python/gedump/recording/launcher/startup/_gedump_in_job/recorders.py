@@ -49,6 +49,11 @@ class Recorder:
         with_stacks = "torch._inductor.codecache" in sys.modules
         return bytes(self._pickle(True, with_stacks, False))
 
+    def dump_at_the_end(self) -> bytes | None:
+        """Only the times are wanted. `None` if the job has not used this backend."""
+        self.open_calls()
+        return bytes(self._pickle(True, False, False)) if self.status else None
+
 
 def _timeout_of(entry: dict[str, Any]) -> float:
     return float(entry.get("timeout_ms") or math.inf) / 1000
@@ -58,7 +63,8 @@ class HcclRecorder(Recorder):
     """An entry points to an event, which is freed too early unless the watchdog has the call.
 
     The watchdog does not get calls that are captured in a graph, nor any with error handling off. So only the
-    counts are polled, and the entries are read only at a stall, in a process that has neither.
+    counts are polled, and the entries are read only at a stall and at the end, in a process that has
+    neither.
     """
 
     has_captured = False
@@ -79,8 +85,18 @@ class HcclRecorder(Recorder):
         return True
 
     def dump(self) -> bytes | None:
+        return super().dump() if self._is_watched() else None
+
+    def dump_at_the_end(self) -> bytes | None:
+        """A group that was destroyed with an open call may have freed that call's event."""
+        is_destroyed = not sys.modules["torch"].distributed.is_initialized()
+        if not self._is_watched() or (is_destroyed and self.open_calls()):
+            return None
+        return super().dump_at_the_end()
+
+    def _is_watched(self) -> bool:
         is_unwatched = _setting("HCCL_ASYNC_ERROR_HANDLING", "0") or _setting("HCCL_BLOCKING_WAIT", "1")
-        return None if self.has_captured or is_unwatched else super().dump()
+        return not (self.has_captured or is_unwatched)
 
 
 def _setting(name: str, value: str) -> bool:

@@ -1,0 +1,107 @@
+"""Where a step loses time.
+
+A rank that comes late may only have waited elsewhere. Waiting is no part of a rank's own time, so a chain of
+late ranks ends at one whose own time is in excess. That excess is a loss as far as others waited for it.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gedump.job.timing.step_times import StepTimes
+from gedump.values.intervals import Array
+
+SHARE_OF_STEP = 0.1
+"""A smaller loss is no finding."""
+FEW_STEPS = 3
+"""Fewer do not show how much a rank varies."""
+_ODD_STEPS = 0.1
+"""This share of the steps, the worst, is left out: a job warms up, and saves checkpoints."""
+_STANDARD_ERRORS = 4
+
+
+@dataclass
+class Loss:
+    rows: list[int]
+    """Empty if no rank is to blame."""
+    seconds_lost: float = 0
+    """In each step."""
+
+
+def usual(values: Array) -> Array:
+    """The mean over the steps, without the worst ones."""
+    steps = values.shape[-1]
+    kept = max(steps - math.ceil(_ODD_STEPS * steps), 1)
+    means: Array = np.sort(values, axis=-1)[..., :kept].mean(axis=-1)
+    return means
+
+
+def middle(values: Array) -> Array:
+    """The lower median over the ranks. It is a sound rank's value even if half of the ranks are slow."""
+    row: Array = np.sort(values, axis=0)[(len(values) - 1) // 2]
+    return row
+
+
+def step_length(times: StepTimes) -> float:
+    return float(usual(np.median(times.compute + times.waiting + times.idle, axis=0)))
+
+
+def smallest_finding(times: StepTimes) -> float:
+    return max(SHARE_OF_STEP * step_length(times), times.resolution, 1e-9)
+
+
+def excess_of(times: StepTimes, own: Array) -> Array:
+    excess = np.zeros_like(own)
+    for stage in times.stages:
+        excess[stage] = own[stage] - middle(own[stage])
+    return excess
+
+
+def steady_loss(times: StepTimes, own: Array) -> Loss:
+    """The ranks that are in excess in three of four steps that lose time, and by more than chance."""
+    excess, smallest = excess_of(times, own), smallest_finding(times)
+    lost = np.minimum(usual(excess), times.lateness().mean(axis=1))
+    losing = excess[:, excess.max(axis=0) >= smallest / 2]
+    if not losing.size:
+        return Loss([])
+    steady = np.sort(losing, axis=1)[:, (losing.shape[1] - 1) // 4]
+    is_slow = (lost >= smallest) & (steady >= lost / 2)
+    if times.steps < FEW_STEPS:
+        is_slow &= steady >= _above_a_gap(steady, is_slow)
+    else:
+        scatter = math.sqrt(excess.var(axis=1, ddof=1).mean())
+        is_slow &= lost >= _STANDARD_ERRORS * scatter / math.sqrt(times.steps)
+    return Loss(np.flatnonzero(is_slow).tolist(), float(lost[is_slow].max(initial=0)))
+
+
+def _above_a_gap(excess: Array, is_slow: Array) -> float:
+    """The lowest excess of a slow rank that is twice the next one. Some rank always has the longest batch."""
+    order = np.argsort(-excess)
+    values = excess[order]
+    has_gap = is_slow[order][:-1] & (values[:-1] >= 2 * values[1:])
+    return float(values[:-1][has_gap].min(initial=math.inf))
+
+
+def changing_loss(times: StepTimes, own: Array, without: list[int]) -> Loss:
+    """What a step would gain if the ranks of each stage shared their work evenly."""
+    left_out, lost = set(without), np.zeros(times.steps)
+    for stage in times.stages:
+        if rows := [row for row in stage if row not in left_out]:
+            lost = np.maximum(lost, own[rows].max(axis=0) - own[rows].mean(axis=0))
+    return Loss([], float(min(usual(lost), times.lateness().max(axis=0).mean())))
+
+
+def stage_work(times: StepTimes) -> Array:
+    """Only compute counts. A stage with little work is idle or waits, and the files may not tell which."""
+    return np.array([middle(usual(times.compute[stage])) for stage in times.stages])
+
+
+def stage_loss(times: StepTimes) -> Loss:
+    """A pipeline goes at the pace of its heaviest stage. With even stages, that would be their mean."""
+    work = stage_work(times)
+    lost = float(work.max() - work.mean())
+    heavy = (stage for stage, own in zip(times.stages, work, strict=True) if own > work.mean() + lost / 2)
+    return Loss(sorted(row for stage in heavy for row in stage), lost)

@@ -1,0 +1,1 @@
+"""The output of torch_npu's profiler."""

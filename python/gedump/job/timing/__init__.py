@@ -1,0 +1,1 @@
+"""The times of the ranks of one job, side by side."""

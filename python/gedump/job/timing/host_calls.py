@@ -1,0 +1,102 @@
+"""The calls of one rank in its Flight Recorder dumps, and the steps that their pattern shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gedump.formats.collectives.recorder import listed_ranks
+from gedump.records.collectives import TIMED_ROW, CallTrace
+from gedump.values.intervals import Array
+
+MIN_STEPS = 5
+_SMALL_CALL = 64
+"""In elements. A job may sum its figures for a log only in every n-th step."""
+_REGULAR_SHARE = 0.75
+
+
+class Group(NamedTuple):
+    backend: str
+    name: str
+    ranks: str
+    """Groups that were split from one parent share a name."""
+
+
+class Kind(NamedTuple):
+    group: Group
+    op: str
+    is_p2p: bool
+    peer: int | None
+    """Its global rank."""
+
+
+def backend_of(trace: CallTrace) -> str:
+    return trace.series.partition("_")[0]
+
+
+def _kinds_in(trace: CallTrace) -> list[Kind]:
+    kinds = []
+    for kind in trace.timed_kinds:
+        ranks = trace.groups[kind.group].ranks if kind.group in trace.groups else ""
+        members, peer = listed_ranks(ranks), kind.peer
+        peer = members[peer] if peer is not None and peer < len(members) else None
+        kinds.append(Kind(Group(backend_of(trace), kind.group, ranks), kind.op, kind.is_p2p, peer))
+    return kinds
+
+
+class HostCalls:
+    """Those of all backends in one sequence, since a wait in one would look like work to another."""
+
+    def __init__(self, traces: Sequence[CallTrace]) -> None:
+        self.kinds: list[Kind] = []
+        pieces, begin = [], 1
+        for trace in traces:
+            rows = np.frombuffer(trace.timed, TIMED_ROW).copy()
+            rows["kind"] += len(self.kinds)
+            self.kinds += _kinds_in(trace)
+            pieces.append(rows)
+            if trace.is_wrapped or trace.total > len(rows):
+                begin = max(begin, int(rows["start"][0]))
+        rows = np.sort(np.concatenate(pieces), order="start", kind="stable")
+        self.rows = rows[rows["start"] >= begin]
+        # A group that is destroyed and made again counts from 1 again.
+        for places in self.collectives().values():
+            restarts = places[1:][np.diff(self.rows["number"][places]) < 0]
+            begin = max(begin, self.rows["start"][restarts].max(initial=0))
+        self.rows = rows[rows["start"] >= begin]
+
+    def collectives(self) -> dict[Group, Array]:
+        """Where each group's are."""
+        groups: dict[Group, int] = {}
+        codes = [-1 if kind.is_p2p else groups.setdefault(kind.group, len(groups)) for kind in self.kinds]
+        places = _places_of(np.take(codes, self.rows["kind"]))
+        return {group: places[code] for group, code in groups.items() if code in places}
+
+    def step_ends(self) -> Array:
+        """The places of the calls that end a step: the rarest call, or pair of calls, that recurs regularly."""
+        large = np.flatnonzero(self.rows["elements"] > _SMALL_CALL)
+        ends = large[_rarest_regular(self.rows[large])]
+        return ends if len(ends) else _rarest_regular(self.rows)
+
+
+def _places_of(codes: Array, at_least: int = 1) -> dict[int, Array]:
+    order = np.argsort(codes, kind="stable")
+    values, firsts, counts = np.unique(codes[order], return_index=True, return_counts=True)
+    frequent = np.stack([values, firsts, counts], axis=1)[counts >= at_least].tolist()
+    return {value: order[first : first + count] for value, first, count in frequent}
+
+
+def _rarest_regular(rows: Array) -> Array:
+    """Distances are counted in calls, so that no slowness disturbs them."""
+    kinds, sizes = rows["kind"], np.unique(rows["elements"], return_inverse=True)[1]
+    candidates = [(0, 0, np.zeros(0, int))]
+    for codes in kinds << 32 | sizes, kinds[:-1] << 32 | kinds[1:]:
+        for places in _places_of(codes, MIN_STEPS + 1).values():
+            distances = np.diff(places)
+            usual = int(np.median(distances))
+            is_throughout = 2 * (places[-1] - places[0]) >= len(rows)
+            if is_throughout and np.mean(distances == usual) >= _REGULAR_SHARE:
+                candidates.append((usual, int(places[-1]), places))
+    return max(candidates, key=lambda candidate: candidate[:2])[2]

@@ -1,0 +1,114 @@
+"""How each rank spent each step, and where it came late. Times are in seconds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gedump.job.parts import grouped
+from gedump.records.facts import Fact
+from gedump.records.profiles import Profile
+from gedump.records.where import Process
+from gedump.values.intervals import Array
+
+SECOND = 1e9
+"""In the nanoseconds of the files."""
+
+
+class UntimedError(Exception):
+    """The files do not allow the ranks to be compared."""
+
+    def __init__(self, reason: Fact) -> None:
+        super().__init__(reason.name)
+        self.reason = reason
+
+
+@dataclass
+class PairedGroup:
+    """A group whose collectives could be paired."""
+
+    name: Fact
+    members: list[int]
+    """Rows of the `StepTimes`."""
+    lateness: Array
+    """For each member and step, how long after the earliest member it arrived, summed over the calls."""
+
+
+@dataclass(kw_only=True)
+class StepTimes:
+    """The arrays have a row for each process and a column for each step."""
+
+    processes: list[Process]
+    files: list[str]
+    compute: Array
+    """In the host's times, it is all time but the waiting."""
+    waiting: Array
+    idle: Array
+    groups: list[PairedGroup]
+    pipelines: list[list[int]]
+    """The rows that sends and receives connect."""
+    stages: list[list[int]]
+    """The rows that are equals."""
+    resolution: float = 0
+    """A smaller loss in a step may come from the measuring."""
+    profiles: list[Profile] = field(default_factory=list)
+    """One for each row. Empty if the times are the host's."""
+    early_idle: Array | None = None
+    """For each row, the part of the first step's idle time that may come from a late start of the profiler."""
+    missing_ranks: list[int] = field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        return int(self.compute.shape[1])
+
+    def lateness(self) -> Array:
+        total = np.zeros_like(self.compute)
+        for group in self.groups:
+            total[group.members] += group.lateness
+        return total
+
+
+def connected(size: int, sets: Iterable[Collection[int]]) -> list[list[int]]:
+    """The parts into which the sets join the rows below `size`."""
+    leaders = list(range(size))
+
+    def leader_of(row: int) -> int:
+        while leaders[row] != row:
+            leaders[row] = leaders[leaders[row]]
+            row = leaders[row]
+        return row
+
+    for rows in sets:
+        found = set(map(leader_of, rows))
+        lowest = min(found, default=0)
+        for leader in found:
+            leaders[leader] = lowest
+    return grouped(range(size), leader_of)
+
+
+def stages_of(pipelines: Sequence[list[int]], groups: Iterable[PairedGroup]) -> list[list[int]]:
+    """Ranks that send to each other are in different stages. A group without two such ranks joins equals."""
+    size = sum(map(len, pipelines))
+    if len(pipelines) == size:
+        return [list(range(size))]
+    pipeline_of = {row: at for at, rows in enumerate(pipelines) for row in rows}
+    members = (group.members for group in groups)
+    return connected(size, (rows for rows in members if len({pipeline_of[row] for row in rows}) == len(rows)))
+
+
+def paired(numbers: Sequence[Array]) -> Array:
+    """For each member, where it has the calls that all members have. `numbers` are those of their calls."""
+    found = [np.unique(own, return_index=True) for own in numbers]
+    every, counts = np.unique(np.concatenate([own for own, _ in found]), return_counts=True)
+    shared = every[counts == len(numbers)]
+    return np.stack([places[np.searchsorted(own, shared)] for own, places in found])
+
+
+def by_step(values: Array, steps: Array, count: int) -> Array:
+    """Sums each row of nanoseconds by step. A step outside of 0 to `count` is left out."""
+    is_inside = (steps >= 0) & (steps < count)
+    cells = (np.arange(len(values))[:, None] * count + steps)[is_inside]
+    sums: Array = np.bincount(cells, values[is_inside], len(values) * count).reshape(-1, count)
+    return sums / SECOND
