@@ -8,6 +8,7 @@ from gedump.diagnosis.diagnoses import diagnose
 from gedump.diagnosis.finding import Finding, Level
 from gedump.diagnosis.nan.diagnose import Repeats
 from gedump.diagnosis.ranking import ranked
+from gedump.formats.profiles.profile_file import load_clock_speed
 from gedump.job.loading import Shape, make_request
 from gedump.job.runs import split_into_runs
 from gedump.job.selection import Globs, Numbers, Selection
@@ -45,11 +46,24 @@ def analyze(
     ) as store:
         runs = split_into_runs(store)
         found = list(diagnose(runs))
+        _add_clock_speeds(found, is_here=scheduler is None)
         findings = findings_of(found, ranked(found), store, runs, roots[0])
         # On a cluster, the tensors stay on their hosts.
         if findings.verdict and scheduler is None and (tensor := _first_bad_tensor(found)):
             findings.verdict.spots = spots_of(bad_spots(tensor))
         return findings
+
+
+def _add_clock_speeds(found: list[Finding], *, is_here: bool) -> None:
+    """A text export has them in its largest file, so that is read only for a card that is to blame."""
+    for finding in found:
+        if finding.times and finding.rule == "slow_card":
+            from gedump.diagnosis.slow.evidence import card_and_equal, clock_speeds
+
+            pair = card_and_equal(finding.times, finding.culprits)
+            for profile in pair if is_here else ():
+                load_clock_speed(profile)
+            finding.facts += clock_speeds(*pair)
 
 
 def _first_bad_tensor(found: list[Finding]) -> Tensor | None:

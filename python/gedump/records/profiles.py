@@ -11,6 +11,8 @@ from gedump.storage.file import File
 NO_STEP = -1
 CALL_ROW = [("kind", "<i4"), ("step", "<i4"), ("number", "<i8"), ("start", "<i8"), ("end", "<i8")]
 """`kind` is an index into `Profile.call_kinds`, and `number` counts the calls of one group."""
+CALL_SIZE = 32
+_SHOWN_SHAPES = 60
 
 
 class StepSplit(msgspec.Struct, frozen=True, gc=False):
@@ -29,6 +31,10 @@ class KernelSum(msgspec.Struct, frozen=True, gc=False):
     """Those of the inputs. Empty at Level0."""
     count: int
     time: int
+
+    @property
+    def short_shapes(self) -> str:
+        return self.shapes if len(self.shapes) <= _SHOWN_SHAPES else f"{self.shapes[:_SHOWN_SHAPES]}..."
 
 
 class CallKind(msgspec.Struct, frozen=True, gc=False):
@@ -59,26 +65,24 @@ class Profile(Record, kw_only=True):
     world_size: int | None = None
     stage: int | None = None
     """Its place in the pipeline, if the job has stated it."""
-    groups: dict[int, str] = {}
+    groups: dict[int, str] = msgspec.field(default_factory=dict)
     """By the hash of each group, its role, such as "dp", if that is known."""
 
-    steps: list[StepSplit] = []
+    steps: list[StepSplit] = msgspec.field(default_factory=list)
     """As the tasks show them."""
-    early_idle: int = 0
-    """The idle time before the first collective has ended."""
-    kernels: list[KernelSum] = []
+    kernels: list[KernelSum] = msgspec.field(default_factory=list)
     """The heaviest."""
     kernel_time: int = 0
     """The sum over all tasks but the collectives, sends and receives."""
     is_damaged: bool = False
-    stated_steps: list[StepSplit] = []
+    stated_steps: list[StepSplit] = msgspec.field(default_factory=list)
     """As the profiler has summed them."""
 
-    call_kinds: list[CallKind] = []
+    call_kinds: list[CallKind] = msgspec.field(default_factory=list)
     calls: bytes = b""
     """Rows of `CALL_ROW`, in the order of their starts."""
-    bandwidths: list[Bandwidth] = []
-    megahertz: list[int] = []
+    bandwidths: list[Bandwidth] = msgspec.field(default_factory=list)
+    megahertz: list[int] = msgspec.field(default_factory=list)
     """The clock speeds of the cores, each once."""
     trace: File | None = None
     """In a text export, only this large file has the clock speed."""

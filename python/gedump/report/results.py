@@ -221,7 +221,7 @@ class WaitLink(msgspec.Struct):
 
 
 class Failure(msgspec.Struct, kw_only=True):
-    """A failed job, as its logs, its recorded collectives or `check` tell it."""
+    """A failed job, as its logs, its recorded collectives, its profiles or `check` tell it."""
 
     source: str
     """The topic of its sentences. Later releases may add sources."""
@@ -242,6 +242,19 @@ class Failure(msgspec.Struct, kw_only=True):
 
     def __repr__(self) -> str:
         return f"<Failure {self.conclusion.cause}: {self.conclusion.headline}>"
+
+
+class RankStep(msgspec.Struct, kw_only=True):
+    """How one rank spends a step, in seconds, on average."""
+
+    rank: int
+    stage: int
+    """Ranks with the same number were compared with each other."""
+    source: Literal["profile", "host"]
+    compute: float
+    """In the host's times, it is all time but the waiting."""
+    waiting: float
+    idle: float
 
 
 @dataclass
@@ -277,6 +290,8 @@ class Findings(msgspec.Struct, kw_only=True, dict=True):
     incidents: list[Incident] = []
     numerics: list[Numeric] = []
     exceptions: list[ExceptionReport] = []
+    rank_steps: list[RankStep] = []
+    """Empty unless the speed of the ranks was compared."""
     problems: list[Problem] = []
     notes: list[str] = []
     files: int = 0

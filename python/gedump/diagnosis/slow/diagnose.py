@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gedump.diagnosis.finding import Finding, note, unchecked
+from gedump.diagnosis.finding import Finding, Level, note, unchecked
 from gedump.job.parts import CallDump
 from gedump.job.profiles import Window
 from gedump.job.runs import Run
@@ -23,13 +23,11 @@ def slow_steps(run: Run) -> Iterator[Finding]:
         for finding in _of_profiles(window.profiles, run):
             is_judged |= finding.times is not None
             yield finding
-    final = run.of(FinalTrace)
+    final: Sequence[CallTrace] = run.of(FinalTrace)
     traces = final or [trace for dump in run.of(CallDump) for trace in dump.traces.values()]
     if not is_judged and (timed := [trace for trace in traces if trace.timed]):
-        # The dumps of a hang were not saved for their times, so they are mentioned only if they show a loss.
-        yield from (
-            finding for finding in _of_calls(timed, run) if final or finding.times and finding.culprits
-        )
+        # Other dumps were not saved for their times, so they are mentioned only if they show a loss.
+        yield from (finding for finding in _of_calls(timed, run) if final or finding.level is Level.SLOW)
 
 
 def _of_profiles(profiles: Sequence[Profile], run: Run) -> Iterator[Finding]:

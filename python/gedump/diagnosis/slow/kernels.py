@@ -28,7 +28,8 @@ class Difference(NamedTuple):
 
 
 def _some(equals: Sequence[Profile]) -> Sequence[Profile]:
-    return equals[:: -(-len(equals) // _MAX_EQUALS)]
+    known = [profile for profile in equals if profile.kernels]
+    return known[:: 1 + len(known) // _MAX_EQUALS]
 
 
 def _most_first(differences: list[Difference]) -> list[Difference]:
@@ -43,7 +44,7 @@ def same_work(profile: Profile, equals: Sequence[Profile]) -> list[Difference]:
     unit = SECOND * len(profile.splits)
     return _most_first(
         [
-            Difference(item.name, item.shapes, item.time / unit, median_low(times) * item.count / unit)
+            Difference(item.name, item.short_shapes, item.time / unit, median_low(times) * item.count / unit)
             for item in profile.kernels
             if (times := each.get((item.name, item.shapes))) and not _OF_VARYING_WORK.search(item.name)
         ]
@@ -69,5 +70,6 @@ def all_work(profile: Profile, others: Sequence[Profile]) -> list[Difference]:
         [
             Difference(name, "", own, median_low(other.get(name, 0) for other in theirs))
             for name, own in totals(profile).items()
+            if theirs
         ]
     )

@@ -7,7 +7,7 @@ late ranks ends at one whose own time is in excess. That excess is a loss as far
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,10 +25,20 @@ _STANDARD_ERRORS = 4
 
 @dataclass
 class Loss:
-    rows: list[int]
-    """Empty if no rank is to blame."""
-    seconds_lost: float = 0
-    """In each step."""
+    time: float
+    """The seconds that a step would gain."""
+    by_row: dict[int, float] = field(default_factory=dict)
+    """The ranks to blame, the worst first, each with its own loss."""
+    latest: list[int] = field(default_factory=list)
+    """If no rank is to blame, the row that takes longest in each step."""
+
+    @property
+    def rows(self) -> list[int]:
+        return list(self.by_row)
+
+    def of(self, rows: list[int]) -> Loss:
+        by_row = {row: self.by_row[row] for row in rows}
+        return Loss(max(by_row.values(), default=0), by_row)
 
 
 def usual(values: Array) -> Array:
@@ -60,13 +70,33 @@ def excess_of(times: StepTimes, own: Array) -> Array:
     return excess
 
 
-def steady_loss(times: StepTimes, own: Array) -> Loss:
+def own_time(times: StepTimes) -> Array:
+    """Compute and idle time, without what a late start of the profiler may have added."""
+    own = times.compute + times.idle
+    if times.first_lateness is not None:
+        own[:, 0] -= np.clip(excess_of(times, times.idle)[:, 0], 0, times.first_lateness)
+    return own
+
+
+def held_by_compute(times: StepTimes) -> Array:
+    """How long each rank's compute may have held the others up, even if their waits left no record.
+
+    The kernels of a rank that computes for longer than the heaviest stage set the pace of the step.
+    """
+    if not times.profiles:
+        return times.lateness
+    heaviest = np.max([middle(times.compute[stage]) for stage in times.stages], axis=0)
+    held: Array = np.maximum(times.lateness, times.compute - heaviest)
+    return held
+
+
+def steady_loss(times: StepTimes, own: Array, held: Array) -> Loss:
     """The ranks that are in excess in three of four steps that lose time, and by more than chance."""
     excess, smallest = excess_of(times, own), smallest_finding(times)
-    lost = np.minimum(usual(excess), times.lateness().mean(axis=1))
+    lost = np.minimum(usual(excess), held.mean(axis=1))
     losing = excess[:, excess.max(axis=0) >= smallest / 2]
     if not losing.size:
-        return Loss([])
+        return Loss(0)
     steady = np.sort(losing, axis=1)[:, (losing.shape[1] - 1) // 4]
     is_slow = (lost >= smallest) & (steady >= lost / 2)
     if times.steps < FEW_STEPS:
@@ -74,7 +104,8 @@ def steady_loss(times: StepTimes, own: Array) -> Loss:
     else:
         scatter = math.sqrt(excess.var(axis=1, ddof=1).mean())
         is_slow &= lost >= _STANDARD_ERRORS * scatter / math.sqrt(times.steps)
-    return Loss(np.flatnonzero(is_slow).tolist(), float(lost[is_slow].max(initial=0)))
+    rows = sorted(np.flatnonzero(is_slow).tolist(), key=lambda row: -lost[row])
+    return Loss(float(lost[is_slow].max(initial=0)), {row: float(lost[row]) for row in rows})
 
 
 def _above_a_gap(excess: Array, is_slow: Array) -> float:
@@ -85,13 +116,14 @@ def _above_a_gap(excess: Array, is_slow: Array) -> float:
     return float(values[:-1][has_gap].min(initial=math.inf))
 
 
-def changing_loss(times: StepTimes, own: Array, without: list[int]) -> Loss:
+def changing_loss(times: StepTimes, own: Array, held: Array, without: list[int]) -> Loss:
     """What a step would gain if the ranks of each stage shared their work evenly."""
-    left_out, lost = set(without), np.zeros(times.steps)
+    left_out, above = set(without), np.zeros_like(own)
     for stage in times.stages:
         if rows := [row for row in stage if row not in left_out]:
-            lost = np.maximum(lost, own[rows].max(axis=0) - own[rows].mean(axis=0))
-    return Loss([], float(min(usual(lost), times.lateness().max(axis=0).mean())))
+            above[rows] = own[rows] - own[rows].mean(axis=0)
+    lost = min(usual(above.max(axis=0)), held.max(axis=0).mean())
+    return Loss(float(lost), latest=above.argmax(axis=0).tolist())
 
 
 def stage_work(times: StepTimes) -> Array:
@@ -102,6 +134,7 @@ def stage_work(times: StepTimes) -> Array:
 def stage_loss(times: StepTimes) -> Loss:
     """A pipeline goes at the pace of its heaviest stage. With even stages, that would be their mean."""
     work = stage_work(times)
-    lost = float(work.max() - work.mean())
-    heavy = (stage for stage, own in zip(times.stages, work, strict=True) if own > work.mean() + lost / 2)
-    return Loss(sorted(row for stage in heavy for row in stage), lost)
+    even = np.average(work, weights=list(map(len, times.stages)))
+    lost = float(work.max() - even)
+    heavy = (stage for stage, own in zip(times.stages, work, strict=True) if own > even + lost / 2)
+    return Loss(lost, {row: lost for stage in heavy for row in stage})

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gedump.formats.profiles.tasks import MAX_STEP, TASK_ROW, add_calls
+from gedump.formats.profiles.tasks import MAX_STEP, TASK_ROW, Label, add_calls
 from gedump.records.profiles import NO_STEP, Bandwidth, Profile, StepSplit
 
 _LARGE_MEGABYTES = 0.5
@@ -53,7 +53,8 @@ def add_stated_steps(profile: Profile, rows: Iterable[tuple[Any, ...]]) -> None:
 
 def add_stated_calls(profile: Profile, rows: Iterable[tuple[Any, ...]]) -> None:
     """Each row has a step, a name, a group's hash, a start in microseconds and a length in milliseconds."""
-    labels, tasks = [], []
+    labels: list[Label] = []
+    tasks = []
     for step, name, group, start, length in rows:
         if str(name).startswith("hcom"):
             _add_group(profile, group)
@@ -66,7 +67,7 @@ def add_stated_calls(profile: Profile, rows: Iterable[tuple[Any, ...]]) -> None:
 
 def add_bandwidths(profile: Profile, rows: Iterable[tuple[Any, ...]]) -> None:
     """Each row has a call's name, a group's hash, a transport, a size in MB and a bandwidth in GB/s."""
-    speeds = defaultdict(list)
+    speeds: dict[str, list[float]] = defaultdict(list)
     for name, group, transport, size, speed in rows:
         _add_group(profile, group)
         is_sum = "total" in str(name).lower()

@@ -34,10 +34,10 @@ def add_tasks(profile: Profile, labels: Sequence[Label], tasks: Array) -> None:
         return
     tasks = _in_order(tasks)
     is_call = add_calls(profile, labels, tasks)
-    waits = np.array([name.startswith("hcom") or bool(_WAITS.search(name)) for name, _ in labels])
+    waits = np.array([bool(_WAITS.search(name)) for name, _ in labels])
     is_wait = waits[tasks["label"]]
     kernels = tasks[~is_wait]
-    _add_steps(profile, tasks, kernels, tasks[is_wait], tasks[is_call])
+    _add_steps(profile, tasks, kernels, tasks[is_wait])
     profile.kernels = _heaviest(labels, kernels)
     profile.kernel_time = int((tasks["end"] - tasks["start"])[~is_call].sum())
 
@@ -71,7 +71,7 @@ def add_calls(profile: Profile, labels: Sequence[Label], tasks: Array) -> Array:
     return is_call
 
 
-def _add_steps(profile: Profile, tasks: Array, kernels: Array, waits: Array, calls: Array) -> None:
+def _add_steps(profile: Profile, tasks: Array, kernels: Array, waits: Array) -> None:
     """A step begins where the one before it ends, so the wait for its batch belongs to it."""
     numbers, step_of = np.unique(tasks["step"], return_inverse=True)
     bounds = np.full(len(numbers) + 1, tasks["start"][0])
@@ -81,16 +81,9 @@ def _add_steps(profile: Profile, tasks: Array, kernels: Array, waits: Array, cal
     computing = Intervals(kernels["start"], kernels["end"])
     launching = computing.joined(*_launch_gaps(computing, waits))
     busy = launching.joined(waits["start"], waits["end"])
-
-    def split(bounds: Array) -> list[list[int]]:
-        compute, waiting = computing.covered(bounds), busy.covered(bounds) - launching.covered(bounds)
-        return [compute.tolist(), waiting.tolist(), (np.diff(bounds) - compute - waiting).tolist()]
-
-    profile.steps = [StepSplit(*row) for row in zip(numbers.tolist(), *split(bounds), strict=True)]
-    is_collective = np.array([not kind.is_p2p for kind in profile.call_kinds], bool)
-    ends = calls["end"][is_collective[np.frombuffer(profile.calls, CALL_ROW)["kind"]]]
-    if len(ends):
-        profile.early_idle = split(np.array([bounds[0], min(ends[0], bounds[1])]))[2][0]
+    compute, waiting = computing.covered(bounds), busy.covered(bounds) - launching.covered(bounds)
+    rows = np.stack([numbers, compute, waiting, np.diff(bounds) - compute - waiting], axis=1)
+    profile.steps = [StepSplit(*row) for row in rows.tolist()]
 
 
 def _launch_gaps(computing: Intervals, waits: Array) -> tuple[Array, Array]:

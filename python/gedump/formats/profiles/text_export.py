@@ -103,7 +103,8 @@ def read_links(profile: Profile) -> None:
 
 def megahertz_in(trace: File) -> list[int]:
     """The readings of the lane "AI Core Freq". They are spread over a file that may have gigabytes."""
-    speeds, tail = set(), b""
+    speeds: set[int] = set()
+    tail = b""
     with trace.span.open() as file:
         while chunk := file.read(_CHUNK):
             speeds.update(map(int, _MEGAHERTZ.findall(tail + chunk)))

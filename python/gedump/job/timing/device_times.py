@@ -56,13 +56,14 @@ def _flaw(profile: Profile) -> Fact | None:
     if not profile.splits:
         return Fact("slow.no_times", file=file)
     stated = sum(split.compute for split in profile.stated_steps)
-    if profile.is_damaged or (profile.steps and profile.kernel_time < _WHOLE_KERNELS * stated):
+    if profile.steps and profile.kernel_time < _WHOLE_KERNELS * stated:
         return Fact("slow.cut", file=file)
     return Fact("slow.no_rank", file=file) if profile.where.rank is None else None
 
 
 def whole_profiles(profiles: Sequence[Profile]) -> tuple[list[Profile], list[int], list[Fact]]:
     """Those that can be compared, by rank; the steps that most ranks have; and why the others cannot."""
+    profiles = [profile for profile in profiles if not profile.is_damaged]  # Their reader has said so.
     flaws = {profile.file: flaw for profile in profiles if (flaw := _flaw(profile))}
     sound = [profile for profile in profiles if profile.file not in flaws]
     counts = Counter(step for profile in sound for step in {split.number for split in profile.splits})
@@ -80,7 +81,12 @@ def device_times(profiles: list[Profile], steps: list[int], selection: Selection
     file, first = profiles[0].file.path, steps[:1]
     if not (steps := [step for step in steps if selection.has_step(step)]):
         raise UntimedError(Fact("slow.no_steps", file=file))
-    by_number = [{split.number: split for split in profile.splits} for profile in profiles]
+    # The profiler's sums draw the line between waiting and idling a little differently.
+    has_tasks = all(profile.steps for profile in profiles)
+    by_number = [
+        {split.number: split for split in profile.steps + ([] if has_tasks else profile.stated_steps)}
+        for profile in profiles
+    ]
     splits = np.array(
         [[(own[step].compute, own[step].waiting, own[step].idle) for step in steps] for own in by_number],
         float,
@@ -108,7 +114,7 @@ def device_times(profiles: list[Profile], steps: list[int], selection: Selection
         pipelines=pipelines,
         stages=stages,
         profiles=profiles,
-        early_idle=np.array([item.early_idle for item in profiles]) / SECOND if steps[:1] == first else None,
+        first_lateness=calls.first_lateness / SECOND if steps[:1] == first else None,
         missing_ranks=[rank for rank in range(world_size) if rank not in ranks],
     )
 
@@ -121,6 +127,7 @@ class _Calls:
         self._tolerance = max(_END_SPREAD * step_length, _MIN_END_SPREAD * SECOND)
         self._rows = [np.frombuffer(profile.calls, CALL_ROW) for profile in profiles]
         self._first_starts = list(map(self._first_start, range(len(profiles))))
+        self.first_lateness = np.zeros(len(profiles))
         self.senders: dict[_Group, set[int]] = defaultdict(set)
         self._kinds: dict[_Group, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         """By group and row, the kinds of the collectives."""
@@ -177,9 +184,8 @@ class _Calls:
             return None
         lengths = calls["end"] - calls["start"]
         lateness = lengths.max(axis=0) - lengths
-        # The ranks begin to profile at different moments, so a rank's first collective proves nothing.
         is_first = calls["start"] == np.array([self._first_starts[row] for row in kinds])[:, None]
-        lateness[:, is_first.any(axis=0)] = 0
+        self.first_lateness[list(kinds)] += (lateness * is_first.any(axis=0)).sum(axis=1)
         columns = np.where(
             np.isin(calls["step"], self._steps), np.searchsorted(self._steps, calls["step"]), -1
         )

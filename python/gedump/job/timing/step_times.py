@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -55,18 +56,37 @@ class StepTimes:
     """A smaller loss in a step may come from the measuring."""
     profiles: list[Profile] = field(default_factory=list)
     """One for each row. Empty if the times are the host's."""
-    early_idle: Array | None = None
-    """For each row, the part of the first step's idle time that may come from a late start of the profiler."""
+    first_lateness: Array | None = None
+    """For each row, that at its first collective. The ranks begin to profile at different moments."""
     missing_ranks: list[int] = field(default_factory=list)
 
     @property
     def steps(self) -> int:
         return int(self.compute.shape[1])
 
+    def who(self, rows: Iterable[int]) -> list[Process]:
+        return [self.processes[row] for row in rows]
+
+    @cached_property
+    def stage_of(self) -> dict[int, int]:
+        return {row: at for at, rows in enumerate(self.stages) for row in rows}
+
+    def equals(self, row: int) -> list[int]:
+        return [other for other in self.stages[self.stage_of[row]] if other != row]
+
+    @cached_property
+    def groups_of_equals(self) -> list[PairedGroup]:
+        """In a group of several stages, one stage is always the last."""
+        return [group for group in self.groups if len({self.stage_of[row] for row in group.members}) == 1]
+
+    @cached_property
     def lateness(self) -> Array:
+        """How long each rank kept others waiting, by itself or through the ranks that it sends to."""
         total = np.zeros_like(self.compute)
-        for group in self.groups:
+        for group in self.groups_of_equals:
             total[group.members] += group.lateness
+        for pipeline in self.pipelines:
+            total[pipeline] = total[pipeline].max(axis=0)
         return total
 
 
@@ -89,13 +109,18 @@ def connected(size: int, sets: Iterable[Collection[int]]) -> list[list[int]]:
 
 
 def stages_of(pipelines: Sequence[list[int]], groups: Iterable[PairedGroup]) -> list[list[int]]:
-    """Ranks that send to each other are in different stages. A group without two such ranks joins equals."""
+    """Ranks that send to each other are in different stages.
+
+    A group that spans stages has two ranks or more of each of its pipelines. Any other group joins equals.
+    """
     size = sum(map(len, pipelines))
     if len(pipelines) == size:
         return [list(range(size))]
     pipeline_of = {row: at for at, rows in enumerate(pipelines) for row in rows}
     members = (group.members for group in groups)
-    return connected(size, (rows for rows in members if len({pipeline_of[row] for row in rows}) == len(rows)))
+    return connected(
+        size, (rows for rows in members if 2 * len({pipeline_of[row] for row in rows}) > len(rows))
+    )
 
 
 def paired(numbers: Sequence[Array]) -> Array:

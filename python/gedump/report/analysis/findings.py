@@ -22,7 +22,7 @@ from gedump.report.analysis.exceptions import exception_of, likeness
 from gedump.report.analysis.failures import failure_of
 from gedump.report.analysis.incidents import incident_of
 from gedump.report.analysis.numerics import numeric_headline, numeric_of
-from gedump.report.results import Extras, Findings
+from gedump.report.results import Extras, Findings, RankStep
 from gedump.report.wording import problems_of, say
 
 
@@ -41,6 +41,7 @@ def findings_of(
     _link_exceptions(findings, found, places)
     _add_notes_and_problems(findings, found, store, root)
     findings.extras = _extras(found, store)
+    findings.rank_steps = _rank_steps([*failures, *found])
     _add_histories(
         findings, places, found, [run for run in runs if run.age == (failures[0].age if failures else 0)]
     )
@@ -112,6 +113,23 @@ def _add_notes_and_problems(findings: Findings, found: Sequence[Finding], store:
         findings.problems = problems_of(
             [filtered if store.selection else Fact("files.nothing_to_check", file=root)]
         )
+
+
+def _rank_steps(found: Sequence[Finding]) -> list[RankStep]:
+    if not (times := next((finding.times for finding in found if finding.times), None)):
+        return []
+    means = (part.mean(axis=1).round(6).tolist() for part in (times.compute, times.waiting, times.idle))
+    return [
+        RankStep(
+            rank=process.rank or 0,
+            stage=times.stage_of[row],
+            source="profile" if times.profiles else "host",
+            compute=compute,
+            waiting=waiting,
+            idle=idle,
+        )
+        for row, (process, compute, waiting, idle) in enumerate(zip(times.processes, *means, strict=True))
+    ]
 
 
 def _extras(found: Sequence[Finding], store: Store) -> Extras:

@@ -17,6 +17,7 @@ from gedump.report.html.curves import plot_of
 from gedump.report.html.hang import hang_views
 from gedump.report.html.history import history_view
 from gedump.report.html.page import render
+from gedump.report.html.steps import steps_view
 from gedump.report.html.timeline import timeline
 from gedump.report.results import Findings
 from gedump.report.wording import levels
@@ -32,6 +33,7 @@ def analysis_page(findings: Findings) -> str:
         timelines=[timeline(failure) for failure in findings.failures[:MAX_CHARTS] if failure.members],
         plots=list(map(plot_of, findings.extras.curves)),
         history=history_view(findings),
+        rank_steps=steps_view(findings),
         hangs=hang_views(findings.incidents),
         steps=len(steps),
         charts=[_magnitudes(findings, step) for step in list(steps)[:MAX_CHARTS]],

@@ -15,12 +15,14 @@ from gedump.formats.logs.log_file import LogFile
 from gedump.formats.mc2.packed import PackedDump
 from gedump.formats.mc2.window import WindowDump
 from gedump.formats.msprobe.module_dump import ModuleDump
+from gedump.formats.profiles.profile_file import ProfileFile
 from gedump.report.show.collectives import CollectivesView, collectives_view
 from gedump.report.show.log import LogView, log_view
 from gedump.report.show.mc2 import PackedView, WindowView, packed_view, window_view
 from gedump.report.show.operator import OperatorView, arrays_view, operator_view, statistics_view
+from gedump.report.show.profile import ProfileView, profile_view
 
-View: TypeAlias = OperatorView | PackedView | WindowView | LogView | CollectivesView
+View: TypeAlias = OperatorView | PackedView | WindowView | LogView | CollectivesView | ProfileView
 
 VIEWS: dict[type, Callable[[Any], View]] = {
     OperatorDump: operator_view,
@@ -29,6 +31,7 @@ VIEWS: dict[type, Callable[[Any], View]] = {
     ModuleDump: arrays_view,
     LogFile: log_view,
     CollectivesFile: collectives_view,
+    ProfileFile: profile_view,
     PackedDump: packed_view,
     WindowDump: window_view,
 }
