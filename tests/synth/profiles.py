@@ -181,7 +181,7 @@ def write_profiles(job, folder, form="level1", *, metadata=False, without=(), me
 
 
 def write_dumps(job, folder, *, skew=0, look=0, kept=2000, without=(), name="gloo_times_rank_{}"):
-    """With `look`, the ends are seen only every so many microseconds, as HCCL's watchdog sees them."""
+    """With `look`, the ends are seen only every so many microseconds, as NCCL's watchdog sees them."""
     folder.mkdir(parents=True, exist_ok=True)
     for rank in sorted(set(range(job.size)) - set(without)):
         entries, numbers, phase = [], Counter(), look * (rank * 0.37 % 1)
@@ -194,7 +194,7 @@ def write_dumps(job, folder, *, skew=0, look=0, kept=2000, without=(), name="glo
                     "record_id": len(entries),
                     "process_group": (task.group, ""),
                     "collective_seq_id": numbers[task.group],
-                    "profiling_name": f"gloo:{_OPS[task.name]}{peer}",
+                    "profiling_name": f"{'nccl' if look else 'gloo'}:{_OPS[task.name]}{peer}",
                     "time_created_ns": round(task.start * 4) * 250,
                     "time_discovered_completed_ns": round(seen * 4) * 250,
                     "input_sizes": [[task.elements]],

@@ -65,6 +65,8 @@ class CallTrace(Record, kw_only=True):
     """Groups whose first call has begun, and has no entry yet."""
     has_batches: bool = False
     """Whether batches of sends and receives are counted among the collectives."""
+    backend: str = "hccl"
+    """torch_npu may leave the names of its calls empty."""
     timed_kinds: list[TimedKind] = msgspec.field(default_factory=list)
     timed: bytes = b""
     """Rows of `TIMED_ROW` for the newest calls, the oldest first."""

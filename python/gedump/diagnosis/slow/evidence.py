@@ -17,6 +17,8 @@ from gedump.values.intervals import Array
 
 _MAX_KERNELS = 3
 _MAX_TOLD = 5
+_FAIR_SAMPLE = 0.1
+"""If less of a rank's compute has the shapes of its equals, its work is simply another."""
 
 
 def _against_equals(times: StepTimes, values: Array, row: int) -> tuple[float, float]:
@@ -55,7 +57,20 @@ def has_more_work(times: StepTimes, row: int) -> bool:
     if not (_has_kernels(times, [row]) and _has_kernels(times, times.equals(row))):
         return False
     own, theirs = _against_equals(times, times.compute, row)
-    return own - own / kernels.slowdown(_same_work(times, row)) < (own - theirs) / 2
+    same = _same_work(times, row)
+    if sum(item.own for item in same) < _FAIR_SAMPLE * own:
+        return True
+    return own - own / kernels.slowdown(same) < (own - theirs) / 2
+
+
+def has_busy_experts(times: StepTimes, row: int) -> bool:
+    """Whether their kernels are half of its excess."""
+    differences = kernels.all_work(
+        times.profiles[row], [times.profiles[other] for other in times.equals(row)]
+    )
+    own, theirs = _against_equals(times, times.compute, row)
+    of_experts = (item for item in differences if kernels.OF_EXPERTS.search(item.name))
+    return sum(item.own - item.usual for item in of_experts) >= (own - theirs) / 2
 
 
 def _kernels(differences: Sequence[kernels.Difference]) -> list[Fact]:

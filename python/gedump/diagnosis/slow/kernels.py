@@ -12,10 +12,9 @@ from gedump.job.timing.step_times import SECOND
 from gedump.records.profiles import Profile
 
 _MAX_EQUALS = 16
-# Their work depends on values, such as the tokens of each expert or the lengths of packed sequences.
-_OF_VARYING_WORK = re.compile(
-    r"grouped|moe|varlen|unpadding|flashattention|fusedinferattention", re.IGNORECASE
-)
+OF_EXPERTS = re.compile(r"grouped|moe", re.IGNORECASE)
+_OF_VARYING_WORK = re.compile(rf"{OF_EXPERTS.pattern}|varlen|unpadding|attention", re.IGNORECASE)
+"""Their work depends on values, such as the tokens of each expert or the lengths of packed sequences."""
 
 
 class Difference(NamedTuple):

@@ -55,6 +55,11 @@ def middle(values: Array) -> Array:
     return row
 
 
+def _lower_quartile(values: Array) -> Array:
+    quartile: Array = np.sort(values, axis=-1)[..., (values.shape[-1] - 1) // 4]
+    return quartile
+
+
 def step_length(times: StepTimes) -> float:
     return float(usual(np.median(times.compute + times.waiting + times.idle, axis=0)))
 
@@ -70,12 +75,18 @@ def excess_of(times: StepTimes, own: Array) -> Array:
     return excess
 
 
-def own_time(times: StepTimes) -> Array:
-    """Compute and idle time, without what a late start of the profiler may have added."""
-    own = times.compute + times.idle
-    if times.first_lateness is not None:
-        own[:, 0] -= np.clip(excess_of(times, times.idle)[:, 0], 0, times.first_lateness)
-    return own
+def with_idle_time(times: StepTimes) -> tuple[StepTimes, Array]:
+    """The steps whose idle time counts, and the ranks' own time in them.
+
+    The ranks begin to profile at different moments. So the first step is left out or, if there is no other,
+    the idle time that made a rank late for its first collective.
+    """
+    if times.first_lateness is None:
+        return times, times.compute + times.idle
+    if times.steps > 1:
+        return with_idle_time(times.after_the_first_step())
+    start_up = np.clip(excess_of(times, times.idle), 0, times.first_lateness[:, None])
+    return times, times.compute + times.idle - start_up
 
 
 def held_by_compute(times: StepTimes) -> Array:
@@ -97,13 +108,14 @@ def steady_loss(times: StepTimes, own: Array, held: Array) -> Loss:
     losing = excess[:, excess.max(axis=0) >= smallest / 2]
     if not losing.size:
         return Loss(0)
-    steady = np.sort(losing, axis=1)[:, (losing.shape[1] - 1) // 4]
+    steady = _lower_quartile(losing)
     is_slow = (lost >= smallest) & (steady >= lost / 2)
-    if times.steps < FEW_STEPS:
+    if (count := losing.shape[1]) < FEW_STEPS:
         is_slow &= steady >= _above_a_gap(steady, is_slow)
     else:
-        scatter = math.sqrt(excess.var(axis=1, ddof=1).mean())
-        is_slow &= lost >= _STANDARD_ERRORS * scatter / math.sqrt(times.steps)
+        variance = losing.var(axis=1, ddof=1)
+        error = np.sqrt(np.maximum(variance, variance.mean()) / count)
+        is_slow &= losing.mean(axis=1) >= _STANDARD_ERRORS * error
     rows = sorted(np.flatnonzero(is_slow).tolist(), key=lambda row: -lost[row])
     return Loss(float(lost[is_slow].max(initial=0)), {row: float(lost[row]) for row in rows})
 
@@ -127,12 +139,17 @@ def changing_loss(times: StepTimes, own: Array, held: Array, without: list[int])
 
 
 def stage_work(times: StepTimes) -> Array:
-    """Only compute counts. A stage with little work is idle or waits, and the files may not tell which."""
-    return np.array([middle(usual(times.compute[stage])) for stage in times.stages])
+    """What three in four ranks of each stage compute at least. A few slow cards make no heavy stage.
+
+    Only compute counts. A stage with little work is idle or waits, and the files may not tell which.
+    """
+    return np.array([_lower_quartile(usual(times.compute[stage])) for stage in times.stages])
 
 
 def stage_loss(times: StepTimes) -> Loss:
     """A pipeline goes at the pace of its heaviest stage. With even stages, that would be their mean."""
+    if times.hides_sends:
+        return Loss(0)
     work = stage_work(times)
     even = np.average(work, weights=list(map(len, times.stages)))
     lost = float(work.max() - even)

@@ -25,6 +25,7 @@ class _Verdict:
     claim: Fact
     loss: Loss
     facts: list[Fact]
+    suspects: Sequence[int] = ()
 
 
 def verdicts(times: StepTimes) -> Iterator[Finding]:
@@ -43,19 +44,23 @@ def _among_equals(times: StepTimes) -> Iterator[_Verdict]:
     """Idle time is blamed only where it is more than any excess of compute could cause."""
     held = losses.held_by_compute(times)
     slow = losses.steady_loss(times, times.compute, held)
-    changing = losses.changing_loss(times, times.compute, held, slow.rows)
     busier = [row for row in slow.rows if evidence.has_more_work(times, row)]
     if cards := [row for row in slow.rows if row not in busier]:
         yield (_slow_card if times.profiles else _late_by_itself)(times, slow.of(cards))
+    # One long batch says nothing about its rank.
+    if times.steps < losses.FEW_STEPS:
+        busier = [row for row in busier if evidence.has_busy_experts(times, row)]
     if busier:
         yield _more_work(times, slow.of(busier))
+    changing = losses.changing_loss(times, times.compute, held, times.confused_with(cards + busier))
 
-    explained, own = _UNRECORDED_WAIT * max(slow.time, changing.time), losses.own_time(times)
-    idling = losses.steady_loss(times, own, times.lateness)
-    idling = idling.of([row for row in idling.rows if row not in slow.rows])
+    explained, (later, own) = _UNRECORDED_WAIT * max(slow.time, changing.time), losses.with_idle_time(times)
+    idling = losses.steady_loss(later, own, later.lateness)
+    idle = losses.usual(losses.excess_of(later, later.idle))
+    idling = idling.of([row for row, time in idling.by_row.items() if idle[row] >= time / 2])
     if idling.time > explained:
-        yield _slow_host(times, idling)
-    with_idle = losses.changing_loss(times, own, times.lateness, slow.rows + idling.rows)
+        yield _slow_host(later, idling)
+    with_idle = losses.changing_loss(later, own, later.lateness, times.confused_with(slow.rows + idling.rows))
     yield _changing_late_rank(times, with_idle if with_idle.time > max(explained, idling.time) else changing)
 
 
@@ -67,6 +72,13 @@ def _slow_card(times: StepTimes, loss: Loss) -> _Verdict:
 
 def _late_by_itself(times: StepTimes, loss: Loss) -> _Verdict:
     """The host's times do not tell the card from the host."""
+    if times.hides_sends:
+        rows = times.confused_with(loss.rows)
+        claim, facts = (
+            Fact("slow.one_of", who=times.who(rows)),
+            [Fact("slow.hidden_sends"), Fact("slow.profile_it")],
+        )
+        return _Verdict("late_pipeline", "slow_rank", claim, Loss(loss.time), facts, suspects=rows)
     claim = Fact("slow.slow_rank", who=times.who(loss.rows))
     facts = [*evidence.computes(times, loss.rows), Fact("slow.profile_it")]
     return _Verdict("late_by_itself", "slow_rank", claim, loss, facts)
@@ -86,7 +98,10 @@ def _slow_host(times: StepTimes, loss: Loss) -> _Verdict:
 
 def _changing_late_rank(times: StepTimes, loss: Loss) -> _Verdict:
     latest = sorted(set(loss.latest))
-    facts = [Fact("slow.longest", count=times.steps, who=times.who(latest)), Fact("slow.even_the_batches")]
+    facts = [
+        Fact("slow.longest", count=len(loss.latest), who=times.who(latest)),
+        Fact("slow.even_the_batches"),
+    ]
     claim = Fact("slow.changing") if len(latest) > 1 else Fact("slow.none_stands_out")
     return _Verdict("changing_late_rank", "uneven_work", claim, loss, facts)
 
@@ -107,7 +122,8 @@ def _finding(times: StepTimes, verdict: _Verdict) -> Finding:
         certainty="inferred",
         facts=[*verdict.facts, *_caveats(times)],
         culprits=times.who(rows),
-        answer=None if rows else Fact("slow.no_one"),
+        suspects=times.who(verdict.suspects),
+        answer=None if rows or verdict.suspects else Fact("slow.no_one"),
         file=times.files[rows[0] if rows else 0],
         waits=evidence.waits_for(times, verdict.loss) if verdict.rule != "heavy_stage" else [],
         missing_ranks=times.missing_ranks,
@@ -131,6 +147,8 @@ def _without_a_loss(times: StepTimes) -> Iterator[Finding]:
     finding = all_clear(checked, Fact("slow.even", count=len(times.processes), step=step))
     finding.times = times
     yield from (finding, *map(note, remarks))
+    if times.hides_sends:
+        yield note(Fact("slow.hidden_sends"))
     waiting = float(times.waiting.mean())
     if times.missing_ranks and waiting >= losses.smallest_finding(times):
         yield unchecked(Fact("slow.may_wait", file=times.files[0], ranks=times.missing_ranks, time=waiting))

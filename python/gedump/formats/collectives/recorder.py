@@ -119,6 +119,7 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
     # torch_npu lists a group when its first call begins, and makes the entry after the set-up.
     is_early_torch_npu = recording.version in _EARLY_TORCH_NPU and not is_wrapped
     unused = [name for name in groups if name not in used and name.startswith("group_name_")]
+    first_name = recording.times.kinds[0][1] if recording.times.kinds else ""
     has_only_open = not (recording.has_completed or recording.has_retired)
     return (FinalTrace if _OF_AN_END.fullmatch(series) else CallTrace)(
         file,
@@ -135,6 +136,7 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
         has_batches=any(
             call.is_p2p > entry.is_p2p for call, entry in zip(calls, recording.calls, strict=True)
         ),
+        backend=next((name for name in ("gloo", "nccl") if first_name.startswith(name)), "hccl"),
         timed_kinds=[_kind(*kind) for kind in recording.times.kinds],
         timed=b"" if has_only_open else recording.times.rows,
     )

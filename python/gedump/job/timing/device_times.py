@@ -69,9 +69,11 @@ def whole_profiles(profiles: Sequence[Profile]) -> tuple[list[Profile], list[int
     counts = Counter(step for profile in sound for step in {split.number for split in profile.splits})
     steps = {step for step, count in counts.items() if 2 * count > len(sound)}
     usual = median_high([_span(profile, steps) for profile in sound] or [0])
+    # A rank that only began late has all its calls.
+    fewest = min((len(item.calls) for item in sound if _span(item, steps) >= usual), default=0)
     for profile in sound:
-        has_all = steps <= {split.number for split in profile.splits}
-        if not has_all or _span(profile, steps) < _WHOLE_SPAN * usual:
+        is_short = _span(profile, steps) < _WHOLE_SPAN * usual and len(profile.calls) < fewest
+        if is_short or not steps <= {split.number for split in profile.splits}:
             flaws[profile.file] = Fact("slow.shorter", file=profile.file.path)
     whole = sorted((item for item in sound if item.file not in flaws), key=lambda item: item.where.rank or 0)
     return whole, sorted(steps), list(flaws.values())

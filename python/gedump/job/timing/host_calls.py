@@ -1,4 +1,4 @@
-"""The calls of one rank in its Flight Recorder dumps, and the steps that their pattern shows."""
+"""The calls of one rank in its Flight Recorder dumps."""
 
 from __future__ import annotations
 
@@ -10,11 +10,6 @@ import numpy as np
 from gedump.formats.collectives.recorder import listed_ranks
 from gedump.records.collectives import TIMED_ROW, CallTrace
 from gedump.values.intervals import Array
-
-MIN_STEPS = 5
-_SMALL_CALL = 64
-"""In elements. A job may sum its figures for a log only in every n-th step."""
-_REGULAR_SHARE = 0.75
 
 
 class Group(NamedTuple):
@@ -32,17 +27,13 @@ class Kind(NamedTuple):
     """Its global rank."""
 
 
-def backend_of(trace: CallTrace) -> str:
-    return trace.series.partition("_")[0]
-
-
 def _kinds_in(trace: CallTrace) -> list[Kind]:
     kinds = []
     for kind in trace.timed_kinds:
         ranks = trace.groups[kind.group].ranks if kind.group in trace.groups else ""
         members, peer = listed_ranks(ranks), kind.peer
         peer = members[peer] if peer is not None and peer < len(members) else None
-        kinds.append(Kind(Group(backend_of(trace), kind.group, ranks), kind.op, kind.is_p2p, peer))
+        kinds.append(Kind(Group(trace.backend, kind.group, ranks), kind.op, kind.is_p2p, peer))
     return kinds
 
 
@@ -71,32 +62,13 @@ class HostCalls:
         """Where each group's are."""
         groups: dict[Group, int] = {}
         codes = [-1 if kind.is_p2p else groups.setdefault(kind.group, len(groups)) for kind in self.kinds]
-        places = _places_of(np.take(codes, self.rows["kind"]))
+        places = places_of(np.take(codes, self.rows["kind"]))
         return {group: places[code] for group, code in groups.items() if code in places}
 
-    def step_ends(self) -> Array:
-        """The places of the calls that end a step: the rarest call, or pair of calls, that recurs regularly."""
-        large = np.flatnonzero(self.rows["elements"] > _SMALL_CALL)
-        ends = large[_rarest_regular(self.rows[large])]
-        return ends if len(ends) else _rarest_regular(self.rows)
 
-
-def _places_of(codes: Array, at_least: int = 1) -> dict[int, Array]:
+def places_of(codes: Array, at_least: int = 1) -> dict[int, Array]:
+    """Where each code stands, if it does so `at_least` times."""
     order = np.argsort(codes, kind="stable")
     values, firsts, counts = np.unique(codes[order], return_index=True, return_counts=True)
     frequent = np.stack([values, firsts, counts], axis=1)[counts >= at_least].tolist()
     return {value: order[first : first + count] for value, first, count in frequent}
-
-
-def _rarest_regular(rows: Array) -> Array:
-    """Distances are counted in calls, so that no slowness disturbs them."""
-    kinds, sizes = rows["kind"], np.unique(rows["elements"], return_inverse=True)[1]
-    candidates = [(0, 0, np.zeros(0, int))]
-    for codes in kinds << 32 | sizes, kinds[:-1] << 32 | kinds[1:]:
-        for places in _places_of(codes, MIN_STEPS + 1).values():
-            distances = np.diff(places)
-            usual = int(np.median(distances))
-            is_throughout = 2 * (places[-1] - places[0]) >= len(rows)
-            if is_throughout and np.mean(distances == usual) >= _REGULAR_SHARE:
-                candidates.append((usual, int(places[-1]), places))
-    return max(candidates, key=lambda candidate: candidate[:2])[2]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,11 +58,23 @@ class StepTimes:
     """One for each row. Empty if the times are the host's."""
     first_lateness: Array | None = None
     """For each row, that at its first collective. The ranks begin to profile at different moments."""
+    hides_sends: bool = False
+    """Whether the waits in sends and receives are unknown, and count as the ranks' own time."""
     missing_ranks: list[int] = field(default_factory=list)
 
     @property
     def steps(self) -> int:
         return int(self.compute.shape[1])
+
+    def after_the_first_step(self) -> StepTimes:
+        return replace(
+            self,
+            compute=self.compute[:, 1:],
+            waiting=self.waiting[:, 1:],
+            idle=self.idle[:, 1:],
+            groups=[replace(group, lateness=group.lateness[:, 1:]) for group in self.groups],
+            first_lateness=None,
+        )
 
     def who(self, rows: Iterable[int]) -> list[Process]:
         return [self.processes[row] for row in rows]
@@ -73,6 +85,11 @@ class StepTimes:
 
     def equals(self, row: int) -> list[int]:
         return [other for other in self.stages[self.stage_of[row]] if other != row]
+
+    def confused_with(self, rows: list[int]) -> list[int]:
+        """They, and the ranks that may wait for them unseen."""
+        pipelines = self.pipelines if self.hides_sends else []
+        return sorted(set(rows).union(*(own for own in pipelines if not set(own).isdisjoint(rows))))
 
     @cached_property
     def groups_of_equals(self) -> list[PairedGroup]:
