@@ -7,8 +7,10 @@ import pickle
 import sqlite3
 from collections import Counter, defaultdict
 from contextlib import closing
+from itertools import chain
 
 _OPS = {"allReduce": "all_reduce", "send": "send", "receive": "recv"}
+_CONFIG = {"experimental_config": {"_profiler_level": "Level1", "_export_type": ["text"]}}
 
 
 def hash_of(group):
@@ -37,50 +39,83 @@ def _sums(tasks):
 
 def _write_table(path, header, rows):
     with open(path, "w", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
+        csv.writer(file).writerows(chain([header], rows))
+
+
+_UNITS = ("aic_mac", "aic_scalar", "aic_mte1", "aic_mte2", "aic_fixpipe", "aiv_vec", "aiv_mte2", "aiv_mte3")
+_OF_LEVEL_1 = {
+    **dict.fromkeys(("Model ID", "Task ID", "Stream ID", "Block Dim", "Mix Block Dim", "Context ID"), 24),
+    **dict.fromkeys(("Input Data Types", "Output Data Types"), "DT_BF16;DT_BF16"),
+    **dict.fromkeys(("Input Formats", "Output Formats"), "ND;ND"),
+    **{"OP State": "static", "HF32 Eligible": "NO", "Output Shapes": '"4096,1024"'},
+    **dict.fromkeys(("aicore_time(us)", "aic_total_cycles", "aiv_time(us)", "aiv_total_cycles"), 2910056),
+    **{f"{unit}_{figure}": 0.186 for unit in _UNITS for figure in ("time(us)", "ratio")},
+}
 
 
 def write_kernel_details(path, tasks, *, level=1, year=2025, device=0):
-    header = ["Step Id", "Device_id", "Name", "Type", "Accelerator Core", "Start Time(us)", "Duration(us)"]
-    header += ["Wait Time(us)", "Input Shapes"][: 1 + level]
-    rows = [
-        [
-            task.step,
-            device,
-            _name(task, year),
-            task.name if level else "N/A",
-            ("COMMUNICATION" if year > 2025 else "HCCL") if task.group else "AI_CORE",
-            f"{task.start:.3f}\t" if year > 2023 else task.start,
-            f"{task.end - task.start:.3f}",
-            0,
-            f'"{task.shapes}"' if task.shapes else "N/A",
-        ][: len(header)]
-        for task in tasks
-    ]
-    for row in [header, *rows] if year <= 2025 else ():
-        del row[1]
-    _write_table(path, header, rows)
+    def row(task):
+        core = "COMMUNICATION" if year > 2025 else "HCCL"
+        return {
+            "Step Id": task.step,
+            **({"Device_id": device} if year > 2025 else {}),
+            "Name": _name(task, year),
+            "Type": task.name if level else "N/A",
+            "Accelerator Core": core if task.group else "AI_CORE",
+            "Start Time(us)": f"{task.start:.3f}\t" if year > 2023 else task.start,
+            "Duration(us)": f"{task.end - task.start:.3f}",
+            "Wait Time(us)": 0,
+            **(
+                {"Input Shapes": f'"{task.shapes}"' if task.shapes else "N/A", **_OF_LEVEL_1} if level else {}
+            ),
+        }
+
+    _write_table(path, row(tasks[0]), (row(task).values() for task in tasks))
+
+
+def _call_entry(start, length):
+    times = {f"{name} Time(ms)": 0 for name in ("Transit", "Wait", "Synchronization", "Idle")}
+    times |= {"Elapse Time(ms)": length / 1000} | ({"Start Timestamp(us)": start} if start else {})
+    link = {"Transit Size(MB)": 8, "Transit Time(ms)": 0.4, "Bandwidth(GB/s)": 20, "Large Packet Ratio": 0}
+    links = dict.fromkeys(("RDMA", "HCCS", "PCIE", "SDMA", "SIO"), link | {"Size Distribution": {}})
+    return {"Communication Time Info": times, "Communication Bandwidth Info": links}
+
+
+def _link_entry(task, transport, speed):
+    return {
+        "Transport Type": transport,
+        "Transit Size(MB)": task.elements / 1e6,
+        "Transit Time(ms)": task.elements / 1e6 / speed,
+        "Bandwidth(GB/s)": speed,
+        "Op Name": _name(task),
+    }
 
 
 def _write_sums(output, tasks, *, with_calls):
-    header = ["Step", "Computing", "Communication(Not Overlapped)", "Free"]
-    _write_table(output / "step_trace_time.csv", header, _sums(tasks))
+    header = [
+        "Step",
+        "Computing",
+        "Communication(Not Overlapped)",
+        "Overlapped",
+        "Communication",
+        "Free",
+        "Stage",
+    ]
+    header += ["Bubble", "Communication(Not Overlapped and Exclude Receive)", "Preparing"]
+    rows = [
+        (step, compute, waiting, 0, waiting, free, compute + waiting + free, 0, waiting, 0)
+        for step, compute, waiting, free in _sums(tasks)
+    ]
+    _write_table(output / "step_trace_time.csv", header, rows)
     calls, links = (defaultdict(lambda: {"p2p": {}, "collective": {}}) for _ in range(2))
     for task in (task for task in tasks if task.group and with_calls):
-        section, group = "collective" if task.peer is None else "p2p", hash_of(task.group)
-        times = {"Start Timestamp(us)": task.start, "Elapse Time(ms)": (task.end - task.start) / 1000}
-        calls[f"step{task.step}"][section][f"{_name(task)}@{group}"] = {"Communication Time Info": times}
-        calls[f"step{task.step}"][section]["Total Op Info"] = {
-            "Communication Time Info": {"Elapse Time(ms)": 9}
-        }
-        links[f"step{task.step}"][section][f"{task.name.lower()}-top1@{group}"] = {
-            "0-0": {"Transport Type": "LOCAL", "Transit Size(MB)": 8, "Bandwidth(GB/s)": 500},
-            "0-1": {
-                "Transport Type": "HCCS",
-                "Transit Size(MB)": task.elements / 1e6,
-                "Bandwidth(GB/s)": 19.5,
-            },
-        }
+        step, group = f"step{task.step}", hash_of(task.group)
+        section = "collective" if task.peer is None else "p2p"
+        calls[step][section][f"{_name(task)}@{group}"] = _call_entry(task.start, task.end - task.start)
+        calls[step][section]["Total Op Info"] = _call_entry(None, 9000)
+        for which in "top1", "total":
+            entry = {"0-0": _link_entry(task, "LOCAL", 500), "0-1": _link_entry(task, "HCCS", 19.5)}
+            links[step][section][f"{task.name.lower()}-{which}@{group}"] = entry
     if with_calls:
         (output / "communication.json").write_text(json.dumps(calls))
         (output / "communication_matrix.json").write_text(json.dumps(links))
@@ -152,7 +187,7 @@ def write_profiles(job, folder, form="level1", *, metadata=False, without=(), me
         own = folder / f"node{rank // 8}_{4000 + rank}_20261017094900123_ascend_pt"
         (output := own / "ASCEND_PROFILER_OUTPUT").mkdir(parents=True)
         (own / f"profiler_info_{rank}.json").write_text(
-            json.dumps({"rank_id": str(rank) if rank % 2 else rank})
+            json.dumps({"config": _CONFIG, "rank_id": str(rank) if rank % 2 else rank})
         )
         tasks, speed = _skewed(job.tasks[rank], rank // 8 * skew), (megahertz or {}).get(rank, 1800)
         if metadata:

@@ -28,8 +28,8 @@ def even(rank, step):
 class TimedJob:
     """Ranks count as in Megatron: first within a TP group, then over the replicas, then over the stages.
 
-    `card` scales the time of a rank's kernels, `work` the size of its batch, and `experts` only that of one
-    kernel. `pause` is the time that its host takes before a step. Each takes the rank and the step.
+    `card` scales the time of a rank's kernels, `work` the size of its batch, `experts` the time of one kernel,
+    and `launch` the gaps between kernels. `pause` is the host's time before a step. Each takes rank and step.
     """
 
     def __init__(
@@ -37,7 +37,8 @@ class TimedJob:
     ):
         self.tp, self.pp, self.dp, self.size = tp, pp, dp, tp * pp * dp
         self.layers, self.micro_batches = layers or [2] * pp, micro_batches
-        self.card, self.work, self.experts = (faults.pop(name, even) for name in ("card", "work", "experts"))
+        scales = (faults.pop(name, even) for name in ("card", "work", "experts", "launch"))
+        self.card, self.work, self.experts, self.launch = scales
         self.pause = faults.pop("pause", lambda rank, step: 0)
         assert not faults
         self._random, self._noise = random.Random(seed), noise
@@ -73,9 +74,9 @@ class TimedJob:
 
     def _kernel(self, rank, name, time, rows):
         time *= self.card(rank, self._step - FIRST_STEP) * self._random.lognormvariate(0, self._noise)
-        start = self.now[rank] + 5
+        start = self.now[rank] + 5 * self.launch(rank, self._step - FIRST_STEP)
         self.now[rank] = start + time
-        self.tasks[rank].append(Task(self._step, name, start, start + time, f"{round(rows)},1024"))
+        self.tasks[rank].append(Task(self._step, name, start, start + time, f"{round(rows)},1024;1024,1024"))
 
     def _meet(self, calls, group, elements):
         """`calls` has for each rank the call's name and its peer."""

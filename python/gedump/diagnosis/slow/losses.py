@@ -21,6 +21,8 @@ FEW_STEPS = 3
 _ODD_STEPS = 0.1
 """This share of the steps, the worst, is left out: a job warms up, and saves checkpoints."""
 _STANDARD_ERRORS = 4
+_START_UP = 0.05
+"""In real profiles, the ranks begin up to 16 ms apart."""
 
 
 @dataclass
@@ -85,7 +87,7 @@ def with_idle_time(times: StepTimes) -> tuple[StepTimes, Array]:
         return times, times.compute + times.idle
     if times.steps > 1:
         return with_idle_time(times.after_the_first_step())
-    start_up = np.clip(excess_of(times, times.idle), 0, times.first_lateness[:, None])
+    start_up = np.clip(excess_of(times, times.idle), 0, np.minimum(times.first_lateness, _START_UP)[:, None])
     return times, times.compute + times.idle - start_up
 
 

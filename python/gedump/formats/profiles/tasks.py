@@ -36,7 +36,7 @@ def add_tasks(profile: Profile, labels: Sequence[Label], tasks: Array) -> None:
     is_call = add_calls(profile, labels, tasks)
     waits = np.array([bool(_WAITS.search(name)) for name, _ in labels])
     is_wait = waits[tasks["label"]]
-    kernels = tasks[~is_wait]
+    kernels = np.compress(~is_wait, tasks)
     _add_steps(profile, tasks, kernels, tasks[is_wait])
     profile.kernels = _heaviest(labels, kernels)
     profile.kernel_time = int((tasks["end"] - tasks["start"])[~is_call].sum())
@@ -44,10 +44,10 @@ def add_tasks(profile: Profile, labels: Sequence[Label], tasks: Array) -> None:
 
 def _in_order(tasks: Array) -> Array:
     """A task without a step gets that of the task before it."""
-    tasks = tasks[np.argsort(tasks["start"], kind="stable")]
-    known = np.flatnonzero((tasks["step"] > NO_STEP) & (tasks["step"] <= MAX_STEP))
-    before = np.maximum(np.searchsorted(known, np.arange(len(tasks)), "right") - 1, 0)
-    tasks["step"] = tasks["step"][known[before]] if len(known) else NO_STEP
+    tasks = np.take(tasks, np.argsort(tasks["start"], kind="stable"))
+    is_known = (tasks["step"] > NO_STEP) & (tasks["step"] <= MAX_STEP)
+    steps = np.append(tasks["step"][is_known], NO_STEP)
+    tasks["step"] = steps[np.maximum(np.cumsum(is_known) - 1, 0)]
     return tasks
 
 
@@ -61,7 +61,8 @@ def add_calls(profile: Profile, labels: Sequence[Label], tasks: Array) -> Array:
             kind_of[at] = kinds.setdefault((group, op), len(kinds))
             number_of[at] = int(iteration or 0) << 32 | int(index)
     is_call: Array = np.array(kind_of, int)[tasks["label"]] >= 0
-    own = np.sort(tasks[is_call], order="start", kind="stable")
+    own = tasks[is_call]
+    own = own[np.argsort(own["start"], kind="stable")]
     calls = np.empty(len(own), CALL_ROW)
     calls["kind"], calls["number"] = np.take(kind_of, own["label"]), np.take(number_of, own["label"])
     calls["step"], calls["start"], calls["end"] = own["step"], own["start"], own["end"]

@@ -47,6 +47,11 @@ class _Group(NamedTuple):
     """Three digits collide in a large job."""
 
 
+def _hashes_by_digits(profile: Profile) -> dict[int, int]:
+    alike = grouped(profile.groups, lambda key: key % 1000)
+    return {keys[0] % 1000: keys[0] for keys in alike if len(keys) == 1}
+
+
 def _span(profile: Profile, steps: set[int]) -> int:
     return sum(item.compute + item.waiting + item.idle for item in profile.splits if item.number in steps)
 
@@ -133,7 +138,7 @@ class _Calls:
         self.senders: dict[_Group, set[int]] = defaultdict(set)
         self._kinds: dict[_Group, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         """By group and row, the kinds of the collectives."""
-        hashes = [{key % 1000: key for key in profile.groups} for profile in profiles]
+        hashes = list(map(_hashes_by_digits, profiles))
         unknown = {
             kind.group
             for profile, own in zip(profiles, hashes, strict=True)

@@ -50,7 +50,8 @@ class HostCalls:
             pieces.append(rows)
             if trace.is_wrapped or trace.total > len(rows):
                 begin = max(begin, int(rows["start"][0]))
-        rows = np.sort(np.concatenate(pieces), order="start", kind="stable")
+        rows = np.concatenate(pieces)
+        rows = np.take(rows, np.argsort(rows["start"], kind="stable"))
         self.rows = rows[rows["start"] >= begin]
         # A group that is destroyed and made again counts from 1 again.
         for places in self.collectives().values():
