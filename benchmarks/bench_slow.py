@@ -1,6 +1,6 @@
 """The times of a slow job.
 
-Set MSPROF_ANALYZE to have the vendor's tool timed too, and PROFILES to a folder of real profiles to add those.
+Set MSPROF_ANALYZE to have the vendor's tool timed too, and PROFILES to add a folder of real profiles.
 """
 
 import os

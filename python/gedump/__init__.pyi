@@ -75,6 +75,7 @@ from .report.results import (
     Incident as Incident,
     Numeric as Numeric,
     Rank as Rank,
+    RankStep as RankStep,
 )
 from .report.show.codes import explain as explain
 from .report.trace import trace_json as trace_json

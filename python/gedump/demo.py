@@ -173,6 +173,34 @@ def record_drift(parent: str) -> str:
     return folder
 
 
+def write_profiles(parent: str) -> str:
+    """Made-up profiles of five steps, with TP groups of two ranks. The kernels of rank 5 take 30% longer."""
+    folder = _new_folder(parent, "slow")
+    tables = [["Step Id,Device_id,Name,Start Time(us),Duration(us),Input Shapes"] for _ in range(_RANKS)]
+    now = [1_775_610_000 * 10**6] * _RANKS
+
+    def add(step: int, rank: int, name: str, end: int, shapes: str = "") -> None:
+        tables[rank].append(f'{step},{rank},{name},{now[rank]},{end - now[rank]},"{shapes}"')
+        now[rank] = end
+
+    pairs = {100 + first // 2: range(first, first + 2) for first in range(0, _RANKS, 2)}
+    replicas = {200 + first: range(first, _RANKS, 2) for first in range(2)}
+    for step in range(5):
+        for rank in range(_RANKS):
+            length = 1_250_000 if rank == _STUCK_RANK else 960_000
+            add(step, rank, "MatMulV2", now[rank] + length, "4096,8192;8192,8192")
+        for group, ranks in (pairs | replicas).items():
+            end = max(now[rank] for rank in ranks) + 30_000
+            for rank in ranks:
+                add(step, rank, f"hcom_allReduce__{group}_{step}_1", end)
+    for rank, table in enumerate(tables):
+        own = os.path.join(folder, f"worker-0_{4100 + rank}_20260408010000000_ascend_pt")
+        make_private_folder(output := os.path.join(own, "ASCEND_PROFILER_OUTPUT"))
+        write_file(os.path.join(own, f"profiler_info_{rank}.json"), b'{"rank_id": %d}' % rank)
+        write_file(os.path.join(output, "kernel_details.csv"), "\n".join([*table, ""]).encode())
+    return folder
+
+
 def write_logs(parent: str) -> str:
     """Made-up plog files of a job with two groups of four ranks, in the wording of CANN 8.5.
 

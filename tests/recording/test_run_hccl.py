@@ -52,8 +52,14 @@ def run(folder, script, **environ):
     return *job.communicate(timeout=60), sorted(path.name for path in folder.glob("evidence/*/stall/*"))
 
 
-def test_a_job_that_does_not_stall_is_asked_only_for_counts_and_not_after_the_shutdown(tmp_path):
-    assert run(tmp_path, "time.sleep(2.2)")[::2] == ("", [])
+def test_a_job_that_does_not_stall_is_asked_for_entries_only_at_its_end_and_before_the_shutdown(tmp_path):
+    assert run(tmp_path, "time.sleep(2.2); print('ends')")[::2] == ("ends\nentries\n", [])
+    assert [path.name for path in tmp_path.glob("evidence/*/hccl*")] == ["hccl_times_rank_0"]
+
+
+def test_the_entries_of_a_group_that_was_destroyed_with_an_open_call_are_not_read(tmp_path):
+    script = 'time.sleep(1); torch_npu.counts["last_enqueued_collective"] = "6"\n'
+    assert run(tmp_path, script + "torch_npu.torch.distributed.is_initialized = lambda: False")[0] == ""
 
 
 def test_a_stall_saves_the_entries_and_the_stack(tmp_path):

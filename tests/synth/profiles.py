@@ -47,7 +47,9 @@ _OF_LEVEL_1 = {
     **dict.fromkeys(("Model ID", "Task ID", "Stream ID", "Block Dim", "Mix Block Dim", "Context ID"), 24),
     **dict.fromkeys(("Input Data Types", "Output Data Types"), "DT_BF16;DT_BF16"),
     **dict.fromkeys(("Input Formats", "Output Formats"), "ND;ND"),
-    **{"OP State": "static", "HF32 Eligible": "NO", "Output Shapes": '"4096,1024"'},
+    "OP State": "static",
+    "HF32 Eligible": "NO",
+    "Output Shapes": '"4096,1024"',
     **dict.fromkeys(("aicore_time(us)", "aic_total_cycles", "aiv_time(us)", "aiv_total_cycles"), 2910056),
     **{f"{unit}_{figure}": 0.186 for unit in _UNITS for figure in ("time(us)", "ratio")},
 }

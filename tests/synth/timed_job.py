@@ -28,7 +28,7 @@ def even(rank, step):
 class TimedJob:
     """Ranks count as in Megatron: first within a TP group, then over the replicas, then over the stages.
 
-    `card` scales the time of a rank's kernels, `work` the size of its batch, `experts` the time of one kernel,
+    `card` scales the time of the kernels, `work` the size of the batch, `experts` the time of one kernel,
     and `launch` the gaps between kernels. `pause` is the host's time before a step. Each takes rank and step.
     """
 

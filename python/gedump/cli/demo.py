@@ -19,13 +19,16 @@ def demo(folder: str | None) -> None:
     import shlex
     import tempfile
 
-    from gedump.demo import record_drift, record_hang, record_overflow, write_logs
+    from gedump.demo import record_drift, record_hang, record_overflow, write_logs, write_profiles
     from gedump.report.analysis.text import analysis_text
     from gedump.report.terminal import printable
 
     folder = folder or tempfile.mkdtemp(prefix="gedump-demo-")
     reports = [
         f"$ gedump analyze {printable(shlex.quote(dumps))}\n\n{analysis_text(gedump.analyze(dumps))}"
-        for dumps in (write_logs(folder), record_hang(folder), record_overflow(folder), record_drift(folder))
+        for dumps in (
+            write(folder)
+            for write in (write_logs, record_hang, record_overflow, record_drift, write_profiles)
+        )
     ]
     click.echo("\n\n".join(reports))

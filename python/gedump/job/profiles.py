@@ -24,7 +24,7 @@ class Window:
     ranks: set[int | None]
 
     def admits(self, other: Window) -> bool:
-        own, theirs = ({split.number for split in item.profiles[0].splits} for item in (self, other))
+        own, theirs = self.profiles[0].step_numbers, other.profiles[0].step_numbers
         has_same_steps = not (own and theirs and own.isdisjoint(theirs))
         is_near = self.distance(other) <= clocks.CLOCK_SKEW_SECONDS
         return self.ranks.isdisjoint(other.ranks) and has_same_steps and is_near

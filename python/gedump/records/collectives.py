@@ -69,7 +69,7 @@ class CallTrace(Record, kw_only=True):
     """torch_npu may leave the names of its calls empty."""
     timed_kinds: list[TimedKind] = msgspec.field(default_factory=list)
     timed: bytes = b""
-    """Rows of `TIMED_ROW` for the newest calls, the oldest first."""
+    """Rows of `TIMED_ROW` for the newest calls, the oldest first. Empty in the dump of a hang."""
 
     def summary(self) -> Fact:
         still_open = sum(call.state in ("queued", "started") for call in self.calls)

@@ -91,5 +91,9 @@ class Profile(Record, kw_only=True):
     def splits(self) -> list[StepSplit]:
         return self.steps or self.stated_steps
 
+    @property
+    def step_numbers(self) -> set[int]:
+        return {split.number for split in self.splits}
+
     def summary(self) -> Fact:
         return Fact("files.profile", rank=self.where.rank, steps=len(self.splits))

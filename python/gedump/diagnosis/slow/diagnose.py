@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gedump.diagnosis.finding import Finding, Level, note, unchecked
+from gedump.diagnosis.finding import Finding, note, unchecked
 from gedump.job.parts import CallDump
 from gedump.job.profiles import Window
 from gedump.job.runs import Run
@@ -18,16 +18,21 @@ from gedump.records.recordings import Recording
 
 def slow_steps(run: Run) -> Iterator[Finding]:
     """A profile shows more than the host's times do, so they are used only without one."""
-    is_judged = False
-    for window in run.of(Window):
+    selection, is_judged = run.store.selection, False
+    for window in (item for item in run.of(Window) if selection.has_any_rank(item.ranks)):
         for finding in _of_profiles(window.profiles, run):
             is_judged |= finding.times is not None
             yield finding
-    final: Sequence[CallTrace] = run.of(FinalTrace)
-    traces = final or [trace for dump in run.of(CallDump) for trace in dump.traces.values()]
-    if not is_judged and (timed := [trace for trace in traces if trace.timed]):
-        # Other dumps were not saved for their times, so they are mentioned only if they show a loss.
-        yield from (finding for finding in _of_calls(timed, run) if final or finding.level is Level.SLOW)
+    if is_judged:
+        return
+    if final := [trace for trace in run.of(FinalTrace) if trace.timed]:
+        if selection.has_any_rank(trace.where.rank for trace in final):
+            yield from _of_calls(final, run)
+        return
+    traces = [trace for dump in run.of(CallDump) for trace in dump.traces.values()]
+    if traces and all(trace.timed for trace in traces):
+        # These were not saved for their times, so it needs no mention if they have too few.
+        yield from (finding for finding in _of_calls(traces, run) if finding.times)
 
 
 def _of_profiles(profiles: Sequence[Profile], run: Run) -> Iterator[Finding]:

@@ -155,7 +155,7 @@ def _without_a_loss(times: StepTimes) -> Iterator[Finding]:
 
 
 def _checked(times: StepTimes) -> list[Fact]:
-    parts = [float(part.mean()) for part in (times.compute, times.waiting, times.idle)]
+    parts = [float(np.median(part.mean(axis=0))) for part in (times.compute, times.waiting, times.idle)]
     compute, waiting, idle = (part / (sum(parts) or 1) for part in parts)
     facts = [Fact("slow.checked", count=times.steps, compute=compute, waiting=waiting, idle=idle)]
     if times.first_lateness is not None and times.steps < losses.FEW_STEPS:

@@ -119,9 +119,7 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
     # torch_npu lists a group when its first call begins, and makes the entry after the set-up.
     is_early_torch_npu = recording.version in _EARLY_TORCH_NPU and not is_wrapped
     unused = [name for name in groups if name not in used and name.startswith("group_name_")]
-    first_name = recording.times.kinds[0][1] if recording.times.kinds else ""
-    has_only_open = not (recording.has_completed or recording.has_retired)
-    return (FinalTrace if _OF_AN_END.fullmatch(series) else CallTrace)(
+    trace = (FinalTrace if _OF_AN_END.fullmatch(series) else CallTrace)(
         file,
         place_of(file, rank),
         Moment(max((call.at.micros for call in calls), default=0)),
@@ -131,15 +129,23 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
         calls=calls,
         total=recording.entries,
         is_wrapped=is_wrapped,
-        has_only_open=has_only_open,
+        has_only_open=not (recording.has_completed or recording.has_retired),
         joining=tuple(unused) if is_early_torch_npu else (),
         has_batches=any(
             call.is_p2p > entry.is_p2p for call, entry in zip(calls, recording.calls, strict=True)
         ),
-        backend=next((name for name in ("gloo", "nccl") if first_name.startswith(name)), "hccl"),
-        timed_kinds=[_kind(*kind) for kind in recording.times.kinds],
-        timed=b"" if has_only_open else recording.times.rows,
     )
+    _add_times(trace, recording.times)
+    return trace
+
+
+def _add_times(trace: CallTrace, times: _Times) -> None:
+    """The dump of a hang is judged as one, and its times would only take memory."""
+    is_of_a_hang = trace.has_only_open or any(call.state in ("queued", "started") for call in trace.calls)
+    if times.kinds and (isinstance(trace, FinalTrace) or not is_of_a_hang):
+        trace.timed_kinds, trace.timed = [_kind(*kind) for kind in times.kinds], times.rows
+        if (backend := times.kinds[0][1].partition(":")[0]) in ("gloo", "nccl"):
+            trace.backend = backend
 
 
 @lru_cache(maxsize=4096)

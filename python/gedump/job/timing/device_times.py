@@ -7,7 +7,7 @@ common clock.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median_high
 from typing import NamedTuple
 
@@ -71,33 +71,45 @@ def whole_profiles(profiles: Sequence[Profile]) -> tuple[list[Profile], list[int
     profiles = [profile for profile in profiles if not profile.is_damaged]  # Their reader has said so.
     flaws = {profile.file: flaw for profile in profiles if (flaw := _flaw(profile))}
     sound = [profile for profile in profiles if profile.file not in flaws]
-    counts = Counter(step for profile in sound for step in {split.number for split in profile.splits})
+    counts = Counter(step for profile in sound for step in profile.step_numbers)
     steps = {step for step, count in counts.items() if 2 * count > len(sound)}
-    usual = median_high([_span(profile, steps) for profile in sound] or [0])
-    # A rank that only began late has all its calls.
-    fewest = min((len(item.calls) for item in sound if _span(item, steps) >= usual), default=0)
-    for profile in sound:
-        is_short = _span(profile, steps) < _WHOLE_SPAN * usual and len(profile.calls) < fewest
-        if is_short or not steps <= {split.number for split in profile.splits}:
-            flaws[profile.file] = Fact("slow.shorter", file=profile.file.path)
+    for profile in _shorter(sound, steps):
+        flaws[profile.file] = Fact("slow.shorter", file=profile.file.path)
     whole = sorted((item for item in sound if item.file not in flaws), key=lambda item: item.where.rank or 0)
     return whole, sorted(steps), list(flaws.values())
 
 
+def _shorter(profiles: list[Profile], steps: set[int]) -> Iterator[Profile]:
+    """A rank that only began late has all its calls."""
+    usual = median_high([_span(profile, steps) for profile in profiles] or [0])
+    fewest = min((len(item.calls) for item in profiles if _span(item, steps) >= usual), default=0)
+    for profile in profiles:
+        is_short = _span(profile, steps) < _WHOLE_SPAN * usual and len(profile.calls) < fewest
+        if is_short or not steps <= profile.step_numbers:
+            yield profile
+
+
+def _splits(profiles: list[Profile], steps: list[int]) -> Array:
+    """The profiler's sums draw the line between waiting and idling differently, so all use one kind."""
+    has_tasks, rows = all(profile.steps for profile in profiles), []
+    for profile in profiles:
+        splits = profile.steps if has_tasks else profile.steps + profile.stated_steps
+        by_number = {split.number: (split.compute, split.waiting, split.idle) for split in splits}
+        rows.append([by_number[step] for step in steps])
+    return np.array(rows, float)
+
+
+def _missing_ranks(profiles: list[Profile]) -> list[int]:
+    ranks = {profile.where.rank or 0 for profile in profiles}
+    world_size = max(max(ranks) + 1, *(profile.world_size or 0 for profile in profiles))
+    return [rank for rank in range(world_size) if rank not in ranks]
+
+
 def device_times(profiles: list[Profile], steps: list[int], selection: Selection) -> StepTimes:
     file, first = profiles[0].file.path, steps[:1]
-    if not (steps := [step for step in steps if selection.has_step(step)]):
+    if not (steps := list(filter(selection.has_step, steps))):
         raise UntimedError(Fact("slow.no_steps", file=file))
-    # The profiler's sums draw the line between waiting and idling a little differently.
-    has_tasks = all(profile.steps for profile in profiles)
-    by_number = [
-        {split.number: split for split in profile.steps + ([] if has_tasks else profile.stated_steps)}
-        for profile in profiles
-    ]
-    splits = np.array(
-        [[(own[step].compute, own[step].waiting, own[step].idle) for step in steps] for own in by_number],
-        float,
-    )
+    splits = _splits(profiles, steps)
     calls = _Calls(profiles, np.array(steps), float(np.median(splits.sum(axis=2))))
     groups, pipelines = calls.paired_groups(), connected(len(profiles), calls.senders.values())
     if not groups and len(pipelines) == len(profiles):
@@ -106,8 +118,6 @@ def device_times(profiles: list[Profile], steps: list[int], selection: Selection
         stages = grouped(range(len(profiles)), lambda row: profiles[row].stage)
     else:
         stages = stages_of(pipelines, groups)
-    ranks = {profile.where.rank or 0 for profile in profiles}
-    world_size = max(max(ranks) + 1, *(profile.world_size or 0 for profile in profiles))
     return StepTimes(
         processes=[
             Process(rank=item.where.rank, host=item.host_name or None, device=item.device)
@@ -122,7 +132,7 @@ def device_times(profiles: list[Profile], steps: list[int], selection: Selection
         stages=stages,
         profiles=profiles,
         first_lateness=calls.first_lateness / SECOND if steps[:1] == first else None,
-        missing_ranks=[rank for rank in range(world_size) if rank not in ranks],
+        missing_ranks=_missing_ranks(profiles),
     )
 
 

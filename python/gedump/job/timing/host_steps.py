@@ -40,7 +40,7 @@ def _markers(rows: Array) -> Array:
 
 
 def _rarest_regular(rows: Array) -> Array:
-    """A call of one size, or a pair of calls. Distances are counted in calls, so no slowness disturbs them."""
+    """A call of one size, or a pair of calls. Distances count calls, so no slowness disturbs them."""
     kinds, sizes = rows["kind"], np.unique(rows["elements"], return_inverse=True)[1]
     candidates = [(0, 0, np.zeros(0, int))]
     for codes in kinds << 32 | sizes, kinds[:-1] << 32 | kinds[1:]:

@@ -14,7 +14,6 @@ import numpy as np
 
 from gedump.formats.collectives.recorder import listed_ranks
 from gedump.job.hosts import without_stall
-from gedump.job.parts import grouped
 from gedump.job.timing.host_calls import Group, HostCalls
 from gedump.job.timing.host_steps import step_ends_of
 from gedump.job.timing.host_waits import waits_of
@@ -43,19 +42,8 @@ _ONE_LOOK = 10**6
 
 def host_times(traces: Sequence[CallTrace], hosts: Collection[str]) -> StepTimes:
     """`hosts` are the folders that are known to hold the files of just one host."""
-    newest = {
-        (item.where.rank, item.backend): item for item in sorted(traces, key=lambda item: item.at.micros)
-    }
-    by_rank = grouped(
-        sorted(newest.values(), key=lambda item: item.where.rank or 0), lambda item: item.where.rank
-    )
-    ranks = [own[0].where.rank or 0 for own in by_rank]
-    texts = {group.ranks for trace in newest.values() for group in trace.groups.values()}
-    # The waits for an absent rank would pass for work.
-    if missing := set(range(ranks[-1])).union(*map(listed_ranks, texts)).difference(ranks):
-        raise UntimedError(Fact("slow.dumps_missing", ranks=sorted(missing)))
-    if len(ranks) < 2:
-        raise UntimedError(Fact("slow.one_rank"))
+    by_rank = _of_each_rank(traces)
+    ranks = range(len(by_rank))
     calls = list(map(HostCalls, by_rank))
     step_ends = step_ends_of(calls)
     folders = [without_stall(own[0].where.root) for own in by_rank]
@@ -84,6 +72,20 @@ def host_times(traces: Sequence[CallTrace], hosts: Collection[str]) -> StepTimes
             kind.is_p2p and _LOOK_INTERVALS[kind.group.backend] for own in calls for kind in own.kinds
         ),
     )
+
+
+def _of_each_rank(traces: Sequence[CallTrace]) -> list[list[CallTrace]]:
+    """Its newest of each backend. No rank may be missing, since the waits for it would pass for work."""
+    newest: dict[int, dict[str, CallTrace]] = defaultdict(dict)
+    for trace in sorted(traces, key=lambda trace: trace.at.micros):
+        newest[trace.where.rank or 0][trace.backend] = trace
+    kept = (trace for own in newest.values() for trace in own.values())
+    texts = {group.ranks for trace in kept for group in trace.groups.values()}
+    if missing := set(range(max(newest))).union(*map(listed_ranks, texts)).difference(newest):
+        raise UntimedError(Fact("slow.dumps_missing", ranks=sorted(missing)))
+    if len(newest) < 2:
+        raise UntimedError(Fact("slow.one_rank"))
+    return [list(newest[rank].values()) for rank in sorted(newest)]
 
 
 def _senders(calls: list[HostCalls]) -> list[list[int]]:
@@ -121,20 +123,25 @@ class _Arrivals:
         if not rows.size:
             return
         hosts = {self._hosts[row] for row in members}
-        offsets = np.zeros((len(members), 1), np.int64)
+        offsets, error = np.zeros((len(members), 1), np.int64), 0.0
         if len(hosts) > 1 or None in hosts:
             offsets, error = _offsets(rows["end"], _LOOK_INTERVALS[group.backend])
             if calls_per_step := round(rows.shape[1] / len(self._step_ends[0])):
                 self.doubt = max(self.doubt, error * calls_per_step)
         starts = rows["start"] - offsets
-        releases = starts.max(axis=0) + offsets
+        # A release that is a little too late would fall after the next call.
+        releases = starts.max(axis=0) + offsets - int(min(error, SECOND))
         # The root of a broadcast need not wait.
         releases = np.where(rows["end"] > 0, np.minimum(releases, rows["end"]), releases)
         for (row, at), own in zip(places.items(), releases, strict=True):
             self.releases[row][at] = own
         steps = np.stack([np.searchsorted(self._step_ends[row], at) - 1 for row, at in places.items()])
         lateness = by_step(starts - starts.min(axis=0), steps, len(self._step_ends[0]) - 1)
-        self.groups.append(PairedGroup(Fact("slow.group", name=group.name[:20]), list(members), lateness))
+        self.groups.append(
+            PairedGroup(
+                Fact("slow.group", name=group.name.removeprefix("group_name_")[:20]), list(members), lateness
+            )
+        )
 
 
 def _ends_of_sends(calls: HostCalls) -> Array:

@@ -1,7 +1,7 @@
 """How long a rank waited between each of its calls and the next.
 
-A dump does not say whether a call blocked. If it did, a longer wait delays the next call. If the next call keeps
-its own pace instead, as DDP's buckets do, the rank was working meanwhile.
+A dump does not say whether a call blocked. If it did, a longer wait delays the next call. If the next call
+keeps its own pace instead, as DDP's buckets do, the rank was working meanwhile.
 """
 
 from __future__ import annotations
@@ -52,8 +52,8 @@ def _spots(calls: HostCalls, step_ends: Array) -> Array:
 def _votes(spots: Array, starts: Array, waits: Array) -> tuple[Array, Array, Array]:
     """Each spot, with the sum and the number of its votes.
 
-    Each two steps in a row vote on the time to the next call. The vote is up to 1 if that time is steadier with
-    the wait than without it, and down to -1 otherwise.
+    Each two steps in a row vote on the time to the next call. The vote is up to 1 if that time is steadier
+    with the wait than without it, and down to -1 otherwise.
     """
     keys, key_of = np.unique(spots[:-1], return_inverse=True)
     order = np.argsort(key_of, kind="stable")
