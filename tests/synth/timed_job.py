@@ -30,6 +30,7 @@ class TimedJob:
 
     `card` scales the time of the kernels, `work` the size of the batch, `experts` the time of one kernel,
     and `launch` the gaps between kernels. `pause` is the host's time before a step. Each takes rank and step.
+    A rank sees the end of a call up to `wake_up` late.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class TimedJob:
         scales = (faults.pop(name, even) for name in ("card", "work", "experts", "launch"))
         self.card, self.work, self.experts, self.launch = scales
         self.pause = faults.pop("pause", lambda rank, step: 0)
+        self._wake_up = faults.pop("wake_up", 40)
         assert not faults
         self._random, self._noise = random.Random(seed), noise
         self.now = [START + self._random.uniform(0, 3000) for _ in range(self.size)]
@@ -83,7 +85,7 @@ class TimedJob:
         end = max(self.now[rank] for rank in calls) + 200
         for rank, (name, peer) in calls.items():
             self._counts[rank, group] += 1
-            own_end, number = end + self._random.uniform(0, 40), self._counts[rank, group]
+            own_end, number = end + self._random.uniform(0, self._wake_up), self._counts[rank, group]
             task = Task(self._step, name, self.now[rank], own_end, "", group, number, elements, peer)
             self.tasks[rank].append(task)
             self.now[rank] = own_end

@@ -161,5 +161,10 @@ def a_watchdog_is_too_coarse_for_a_short_job(root):
 
 
 @case(None)
+def a_busy_host_is_no_uneven_work(root):
+    write_dumps(TimedJob(2, 1, 2, wake_up=30_000, work=lambda rank, step: 1 + (rank == step % 4)), root)
+
+
+@case(None)
 def the_waits_for_a_rank_without_a_dump_are_not_work(root):
     write_dumps(TimedJob(2, 1, 2, card=on({3}, 1.5)), root, without=[3])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gedump.job.timing.step_times import StepTimes
 from gedump.records.facts import Fact
 from gedump.records.profiles import Profile
 
+_JITTERS = 1.5
 _UNRECORDED_WAIT = 1.5
 """A wait that left no record looks idle. It is hardly longer than this many times the delay behind it."""
 
@@ -32,10 +33,15 @@ def verdicts(times: StepTimes) -> Iterator[Finding]:
     """The greatest loss first."""
     smallest = losses.smallest_finding(times)
     found = [item for item in [*_among_equals(times), _heavy_stage(times)] if item.loss.time >= smallest]
-    for verdict in sorted(found, key=lambda verdict: -verdict.loss.time):
+    # A slow rank is held to its own scatter. Uneven work has no such measure.
+    sure = [item for item in found if item.cause == "slow_rank" or item.loss.time >= _JITTERS * times.jitter]
+    for verdict in sorted(sure, key=lambda verdict: -verdict.loss.time):
         yield _finding(times, verdict)
     if not found:
         yield from _without_a_loss(times)
+    elif not sure:
+        busy = note(Fact("slow.busy_host", time=max(item.loss.time for item in found)))
+        yield replace(busy, times=times)
     if bandwidths := _bandwidths(times.profiles):
         yield note(Fact("slow.bandwidths", links=bandwidths))
 

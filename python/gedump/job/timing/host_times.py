@@ -68,6 +68,7 @@ def host_times(traces: Sequence[CallTrace], hosts: Collection[str]) -> StepTimes
         pipelines=pipelines,
         stages=stages_of(pipelines, arrivals.groups),
         resolution=max(_TIME_SLICE, arrivals.doubt / SECOND),
+        jitter=float(arrivals.jitter.max()) / SECOND,
         hides_sends=any(
             kind.is_p2p and _LOOK_INTERVALS[kind.group.backend] for own in calls for kind in own.kinds
         ),
@@ -106,6 +107,8 @@ class _Arrivals:
         self.groups: list[PairedGroup] = []
         self.doubt = 0.0
         """How much waiting in a step may come from a wrong offset between two clocks."""
+        self.jitter = np.zeros(len(calls))
+        """In a step, how far apart each rank and its peers see the ends of their collectives."""
         self.releases = list(map(_ends_of_sends, calls))
         """For each call, when its rank had no more reason to wait."""
         places: dict[Group, dict[int, Array]] = defaultdict(dict)
@@ -123,11 +126,15 @@ class _Arrivals:
         if not rows.size:
             return
         hosts = {self._hosts[row] for row in members}
+        calls_per_step = round(rows.shape[1] / len(self._step_ends[0]))
         offsets, error = np.zeros((len(members), 1), np.int64), 0.0
         if len(hosts) > 1 or None in hosts:
             offsets, error = _offsets(rows["end"], _LOOK_INTERVALS[group.backend])
-            if calls_per_step := round(rows.shape[1] / len(self._step_ends[0])):
+            if calls_per_step:
                 self.doubt = max(self.doubt, error * calls_per_step)
+        if not _LOOK_INTERVALS[group.backend] and (has_end := (rows["end"] > 0).all(axis=0)).any():
+            spread = np.ptp((rows["end"] - offsets)[:, has_end], axis=0)
+            self.jitter[list(members)] += spread.mean() * calls_per_step
         starts = rows["start"] - offsets
         # A release that is a little too late would fall after the next call.
         releases = starts.max(axis=0) + offsets - int(min(error, SECOND))

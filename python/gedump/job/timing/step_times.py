@@ -54,6 +54,8 @@ class StepTimes:
     """The rows that are equals."""
     resolution: float = 0
     """A smaller loss in a step may come from the measuring."""
+    jitter: float = 0
+    """By how much a busy host may delay a rank in a step, at random."""
     profiles: list[Profile] = field(default_factory=list)
     """One for each row. Empty if the times are the host's."""
     first_lateness: Array | None = None
