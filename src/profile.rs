@@ -10,10 +10,11 @@ use serde::Serialize;
 use crate::error::{Error, Result, within};
 use crate::parallel::Stop;
 
-pub const MAX_ROWS: usize = 5_000_000;
+const MAX_ROWS: usize = 5_000_000;
 const MAX_ROW_SIZE: u64 = 1 << 20;
 const MAX_TEXT: usize = 256;
 const MAX_NANOSECONDS: i64 = 1 << 62;
+const LONGEST_TASK: i64 = 86_400_000_000_000;
 const NO_STEP: i64 = -1;
 
 #[derive(Debug, Default, Serialize)]
@@ -24,8 +25,8 @@ pub struct Tasks {
     #[serde(with = "serde_bytes")]
     pub rows: Vec<u8>,
     pub device: Option<i64>,
-    /// Reading ends there.
-    pub damaged_line: Option<u64>,
+    /// The header is row 1. Reading ends there.
+    pub damaged_row: Option<u64>,
 }
 
 struct Columns {
@@ -105,9 +106,11 @@ impl Collector {
         if times.iter().any(|time| matches!(*time, b"" | b"N/A")) {
             return Some(());
         }
-        let (start, duration) = (nanoseconds(times[0])?, nanoseconds(times[1])?);
+        let (start, duration) =
+            (nanoseconds(times[0])?, nanoseconds(times[1]).filter(|time| *time <= LONGEST_TASK)?);
         let label = self.label(cell(row, Some(columns.name)), cell(row, columns.shapes));
-        let step = integer(cell(row, columns.step)).unwrap_or(NO_STEP);
+        // pandas writes a step as "20.0".
+        let step = nanoseconds(cell(row, columns.step)).map_or(NO_STEP, |thousandths| thousandths / 1000);
         self.tasks.device = self.tasks.device.or_else(|| integer(cell(row, columns.device)));
         for number in [label, step, start, start + duration] {
             self.tasks.rows.extend(number.to_le_bytes());
@@ -141,7 +144,7 @@ pub fn parse(file: impl Read, stop: &Stop) -> Result<Tasks> {
         let is_blank = row.as_slice().trim_ascii().is_empty();
         let is_whole = row.len() == width && reader.get_ref().limit() > 0;
         if !is_blank && (!is_whole || collector.add(&row, &columns).is_none()) {
-            collector.tasks.damaged_line = row.position().map(csv::Position::line);
+            collector.tasks.damaged_row = Some(count + 2);
             break;
         }
     }

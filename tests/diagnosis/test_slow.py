@@ -5,7 +5,7 @@ import pytest
 
 import gedump
 from synth.launching import start
-from synth.profiles import FORMS, write_dumps, write_profiles
+from synth.profiles import FORMS, hash_of, write_dumps, write_profiles
 from synth.timed_job import TimedJob, on
 
 JOB = Path(__file__).parent.parent / "synth" / "slow_job.py"
@@ -89,6 +89,25 @@ def test_each_window_is_judged_by_itself_and_the_latest_leads(tmp_path):
     assert [item.conclusion.culprit_ranks for item in gedump.analyze(tmp_path).failures] == [[6], [1]]
 
 
+def test_each_job_of_one_launch_is_judged_by_itself(tmp_path):
+    write_dumps(TimedJob(1, 1, 6, card=on({5}, 1.5)), tmp_path)
+    later = TimedJob(card=on({1}, 1.5))
+    later.tasks = [
+        [task._replace(start=task.start + 9e6, end=task.end + 9e6) for task in own] for own in later.tasks
+    ]
+    write_dumps(later, tmp_path, name="gloo_times.2_rank_{}")
+    assert [item.conclusion.culprit_ranks for item in gedump.analyze(tmp_path).failures] == [[1], [5]]
+
+
+def test_groups_whose_three_digits_collide_are_told_apart_by_their_ends(tmp_path):
+    job = TimedJob(2, 2, 2, layers=[2, 4], noise=0.1)
+    one, other = (f"__{hash_of(job.groups_of[rank]['tp']) % 1000:03}_" for rank in (0, 7))
+    for table in write_profiles(job, tmp_path, "level0").rglob("kernel_details.csv"):
+        table.write_text(table.read_text().replace(one, other))
+    findings = gedump.analyze(tmp_path)
+    assert (findings.conclusion.rule, named(findings)) == ("heavy_stage", set(job.stage(1)))
+
+
 def test_the_steps_can_be_selected(tmp_path):
     write_profiles(TimedJob(card=lambda rank, step: 1.5 if rank == 2 and step >= 4 else 1), tmp_path)
     assert gedump.analyze(tmp_path, step="10-13").exit_status == 0
@@ -127,6 +146,8 @@ def test_the_page_of_1024_ranks_draws_all_and_lists_few(tmp_path):
         ("pipeline", "none", None),
         ("pipeline", "rank 2", ("slow_rank", [2])),
         ("pipeline", "stage", ("uneven_work", [2, 3])),
+        ("1F1B", "none", None),
+        ("1F1B", "rank 2", ("uneven_work", [2])),
         ("ddp", "none", None),
         ("ddp", "rank 2", ("slow_rank", [2])),
     ],

@@ -66,8 +66,11 @@ def test_a_table_that_was_sorted_and_saved_in_a_spreadsheet_gives_the_same(tmp_p
     for path in write_profiles(JOB, tmp_path).rglob("kernel_details.csv"):
         header, *rows = csv.reader(path.read_text().splitlines())
         with path.open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file, quoting=csv.QUOTE_ALL).writerows([header, *sorted(rows), [""] * len(header)])
+            csv.writer(file, quoting=csv.QUOTE_ALL).writerows(
+                [header, *([f"{step}.0", *rest] for step, *rest in sorted(rows)), [""] * len(header)]
+            )
     assert culprits(tmp_path) == ([5], [])
+    assert [item.compute for item in gedump.analyze(tmp_path).rank_steps] == pytest.approx(SUMS, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +78,11 @@ def test_a_table_that_was_sorted_and_saved_in_a_spreadsheet_gives_the_same(tmp_p
     [
         ("kernel_details.csv", lambda data: data[: len(data) // 2 - 7], "is cut short"),
         ("kernel_details.csv", lambda data: data[: data.index(b"\n11,") + 1], "lacks some of its tasks"),
-        ("kernel_details.csv", lambda data: data.replace(b",1792", b",1.79E+15", 1), "no plain number"),
+        (
+            "kernel_details.csv",
+            lambda data: data.replace(b",1792", b",1.79E+15", 1),
+            "row 2 is cut short or has a wrong time",
+        ),
         ("kernel_details.csv", lambda data: data + b'"' + b"x" * (3 << 20), "is cut short"),
         ("kernel_details.csv", lambda data: b"", 'no column "Name"'),
         ("step_trace_time.csv", lambda data: data + b"13,nan,1,1,1,1\n", "nan is no time"),
@@ -105,6 +112,7 @@ COUNT = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r LIMIT 50
         f"{COUNT} INSERT INTO COMPUTE_TASK_INFO SELECT 1, 1, 1 FROM r;"
         f"{COUNT} INSERT INTO TASK SELECT 1, 2, 1 FROM r",
         "ALTER TABLE TASK DROP COLUMN endNs",
+        "UPDATE TASK SET startNs = 'soon'",
     ],
 )
 def test_a_database_runs_none_of_its_code_and_no_endless_query(tmp_path, script):

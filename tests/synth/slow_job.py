@@ -42,6 +42,20 @@ def pipeline(rank, fault):
         dist.all_reduce(torch.ones(256), group=dp)
 
 
+def one_forward_one_backward(rank, fault):
+    """torch's schedule waits for its sends only much later."""
+    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+    layer = torch.nn.Linear(16, 16)
+    layer.register_forward_hook(lambda *_: work(rank, 0, fault))
+    layer.weight.register_hook(lambda _: work(rank, 0, fault))
+    stage = PipelineStage(layer, rank, SIZE, torch.device("cpu"))
+    schedule, batch = Schedule1F1B(stage, 6, loss_fn=torch.nn.MSELoss()), torch.ones(48, 16)
+    for _ in range(10):
+        schedule.step(*[batch] * (rank == 0), target=batch if rank == SIZE - 1 else None)
+        dist.all_reduce(torch.ones(256))
+
+
 def ddp(rank, fault):
     """Its buckets are summed while the backward pass goes on. Each rank is a little late in turn."""
     model = torch.nn.Sequential(*(torch.nn.Linear(32, 32) for _ in range(8)))
@@ -57,7 +71,9 @@ def ddp(rank, fault):
 
 def main(rank, folder, layout, fault):
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=SIZE)
-    {"tensor parallel": tensor_parallel, "pipeline": pipeline, "ddp": ddp}[layout](rank, fault)
+    {"tensor parallel": tensor_parallel, "pipeline": pipeline, "1F1B": one_forward_one_backward, "ddp": ddp}[
+        layout
+    ](rank, fault)
     dist.destroy_process_group()
 
 

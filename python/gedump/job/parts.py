@@ -17,7 +17,7 @@ from gedump.job.ranks import HostDevice, RankSource, device_of
 from gedump.job.selection import Selection
 from gedump.job.steps import Step
 from gedump.records.base import Overflow, Record, TaskFault, Unread
-from gedump.records.collectives import CallTrace
+from gedump.records.collectives import CallTrace, FinalTrace
 from gedump.records.mc2 import RankState
 from gedump.records.where import Moment
 
@@ -214,6 +214,24 @@ def _belong_together(some: dict[int, CallTrace], others: dict[int, CallTrace]) -
     hosts = {without_stall(trace.where.root) for trace in some.values() if trace.where.root != root}
     is_other_stall = root != without_stall(root) and without_stall(root) in hosts
     return is_same_kind and is_near and not is_other_stall and some.keys().isdisjoint(others)
+
+
+def final_parts(traces: Iterable[FinalTrace]) -> Iterator[RunPart]:
+    """A launch may run one job after another. On one host, the calls of a job's ranks overlap in time."""
+    jobs: dict[int, list[FinalTrace]] = defaultdict(list)
+    for own in grouped(traces, lambda trace: (trace.where.root, trace.backend)):
+        # Files of several hosts may have been copied into one folder, and then their clocks say nothing.
+        has_several = len({trace.where.rank for trace in own}) < len(own)
+        age, began = -1, None
+        for trace in clocks.latest_first(own, lambda trace: trace.at, exactly=True):
+            if began is None or (has_several and clocks.is_before(trace.at, began)):
+                age, began = age + 1, trace.began
+            began = clocks.earliest([began, trace.began])
+            jobs[age].append(trace)
+    for job in jobs.values():
+        part = part_of(FinalTrace, job)
+        part.is_of_a_failure = False
+        yield part
 
 
 @dataclass

@@ -13,7 +13,17 @@ from gedump.job.parts import RunPart, grouped, part_of
 from gedump.records.facts import Fact
 from gedump.records.profiles import Profile
 
-_FROM_ANY_FILE = ("host_name", "device", "world_size", "stage", "stated_steps", "bandwidths", "megahertz")
+_FROM_ANY_FILE = (
+    "host_name",
+    "roles",
+    "used_groups",
+    "device",
+    "world_size",
+    "stage",
+    "stated_steps",
+    "bandwidths",
+    "megahertz",
+)
 
 
 @dataclasses.dataclass
@@ -50,12 +60,11 @@ def _joined(parts: list[Profile], rank: int | None, problems: list[Fact]) -> Pro
     main, *others = sorted(
         parts, key=lambda part: (not part.steps, not part.calls, not part.splits, part.file.path)
     )
-    profile = replace(main, where=replace(main.where, rank=rank), groups=dict(main.groups))
+    profile = replace(main, where=replace(main.where, rank=rank))
     for part in others:
         for name in _FROM_ANY_FILE:
-            if getattr(profile, name) in (None, "", []):
+            if getattr(profile, name) in (None, "", [], {}, set()):
                 setattr(profile, name, getattr(part, name))
-        profile.groups |= {key: role or profile.groups.get(key, "") for key, role in part.groups.items()}
         profile.is_damaged |= part.is_damaged
         if part.steps and rank is None:
             problems.append(Fact("slow.no_rank", file=part.file.path))

@@ -22,6 +22,7 @@ from gedump.job.parts import (
     RunPart,
     by_time,
     call_parts,
+    final_parts,
     grouped,
     mc2_parts,
     operator_parts,
@@ -167,8 +168,7 @@ def _log_runs(attempts: list[Attempt], store: Store) -> Iterator[Run]:
 def _other_parts(store: Store) -> Iterator[RunPart]:
     yield from call_parts(store.of(CallTrace), store.selection)
     yield from profile_parts(store.of(Profile))
-    if final := store.of(FinalTrace):
-        yield replace(part_of(FinalTrace, final), is_of_a_failure=False)
+    yield from final_parts(store.of(FinalTrace))
     yield from _recorded_parts(store)
     with_record = {history.file for start in store.starts for history in start.histories}
     if lone := [history for history in store.of(History) if history.file not in with_record]:

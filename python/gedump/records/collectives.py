@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Literal
 
 import msgspec
@@ -78,6 +79,11 @@ class CallTrace(Record, kw_only=True):
 
 class FinalTrace(CallTrace):
     """`gedump run` saved it when the rank ended. Each rank ends at another moment, so it shows no hang."""
+
+    @property
+    def began(self) -> Moment:
+        """The time of its oldest timed call."""
+        return Moment(struct.unpack_from("<4q", self.timed)[3] // 1000) if self.timed else self.at
 
 
 class PythonStack(Record):

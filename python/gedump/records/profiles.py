@@ -16,13 +16,15 @@ _SHOWN_SHAPES = 60
 
 
 class StepSplit(msgspec.Struct, frozen=True, gc=False):
-    """The three times add up to the step."""
+    """Compute, waiting and idle time add up to the step."""
 
     number: int
     compute: int
     waiting: int
     """In collectives, sends and receives, while no kernel runs."""
     idle: int
+    starved: int
+    """The idle time that a kernel ends. That before a call may be a wait that left no record."""
 
 
 class KernelSum(msgspec.Struct, frozen=True, gc=False):
@@ -65,8 +67,10 @@ class Profile(Record, kw_only=True):
     world_size: int | None = None
     stage: int | None = None
     """Its place in the pipeline, if the job has stated it."""
-    groups: dict[int, str] = msgspec.field(default_factory=dict)
-    """By the hash of each group, its role, such as "dp", if that is known."""
+    roles: dict[int, str] = msgspec.field(default_factory=dict)
+    """By the hash of each group that the rank is in, its role, such as "dp"."""
+    used_groups: set[int] = msgspec.field(default_factory=set)
+    """The hashes of those in which it made calls."""
 
     steps: list[StepSplit] = msgspec.field(default_factory=list)
     """As the tasks show them."""

@@ -168,3 +168,47 @@ def a_busy_host_is_no_uneven_work(root):
 @case(None)
 def the_waits_for_a_rank_without_a_dump_are_not_work(root):
     write_dumps(TimedJob(2, 1, 2, card=on({3}, 1.5)), root, without=[3])
+
+
+@case("slow_rank", [2, 3], "inferred", rule="starved_stage")
+def a_slow_host_holds_a_whole_stage(root):
+    write_profiles(TimedJob(2, 2, 1, launch=on({2, 3}, 300)), root)
+
+
+@case(None)
+def a_stage_that_is_idle_before_its_calls_may_be_waiting(root):
+    job = TimedJob(1, 2, 2, micro_batches=1)
+    for rank in job.stage(1):
+        embedding = job.groups_of[rank]["embd"]
+        edit_tasks(job, rank, lambda task, group=embedding: None if task.group == group else task)
+    write_profiles(job, root, metadata=True)
+    for path in root.rglob("step_trace_time.csv"):
+        path.unlink()
+
+
+@case("uneven_work", [2, 3], "inferred", rule="heavy_stage")
+def a_slow_card_in_a_light_stage_costs_little(root):
+    write_profiles(TimedJob(2, 2, 1, layers=[1, 3], micro_batches=16, card=on({0}, 2)), root)
+
+
+@case("slow_rank", [1], "inferred", rule="slow_card")
+def a_slow_card_among_batches_of_all_lengths(root):
+    write_profiles(
+        TimedJob(card=on({1}, 1.6), work=lambda rank, step: 1 + (rank * 8 + step) * 13 % 32 / 100), root
+    )
+
+
+@case("uneven_work", [], "inferred", rule="changing_late_rank")
+def most_ranks_are_slow(root):
+    write_profiles(TimedJob(card=on({0, 1, 2}, 2.5)), root)
+
+
+@case("slow_rank", [2], "inferred", rule="slow_card")
+def a_card_becomes_slow(root):
+    write_profiles(TimedJob(steps=12, card=lambda rank, step: 2 if rank == 2 and step > 6 else 1), root)
+
+
+@case("slow_rank", [2], "inferred", rule="late_by_itself")
+def the_checkpoints_of_rank_0_hide_no_steady_culprit(root):
+    saves = {(0, step): 2e6 for step in (3, 14)}
+    write_dumps(TimedJob(steps=24, card=on({2}, 1.5), pause=lambda *key: saves.get(key, 0)), root)

@@ -23,7 +23,7 @@ def slow_steps(run: Run) -> Iterator[Finding]:
         for finding in _of_profiles(window.profiles, run):
             is_judged |= finding.times is not None
             yield finding
-    if is_judged:
+    if is_judged or not selection.has_step(None):  # Recorded calls have no numbers of steps.
         return
     if final := [trace for trace in run.of(FinalTrace) if trace.timed]:
         if selection.has_any_rank(trace.where.rank for trace in final):

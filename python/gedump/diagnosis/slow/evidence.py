@@ -18,7 +18,7 @@ from gedump.values.intervals import Array
 _MAX_KERNELS = 3
 _MAX_TOLD = 5
 _FAIR_SAMPLE = 0.1
-"""If less of a rank's compute has the shapes of its equals, its work is simply another."""
+"""Of a rank's compute."""
 
 
 def _against_equals(times: StepTimes, values: Array, row: int) -> tuple[float, float]:
@@ -57,10 +57,17 @@ def has_more_work(times: StepTimes, row: int) -> bool:
     if not (_has_kernels(times, [row]) and _has_kernels(times, times.equals(row))):
         return False
     own, theirs = _against_equals(times, times.compute, row)
-    same = _same_work(times, row)
-    if sum(item.own for item in same) < _FAIR_SAMPLE * own:
-        return True
-    return own - own / kernels.slowdown(same) < (own - theirs) / 2
+    return own - own / _slowdown(times, row)[0] < (own - theirs) / 2
+
+
+def _slowdown(times: StepTimes, row: int) -> tuple[float, bool]:
+    """And whether it is that of kernels with the same shapes. Batches of all lengths have too few."""
+    same, profile = _same_work(times, row), times.profiles[row]
+    if sum(item.own for item in same) >= _FAIR_SAMPLE * times.compute[row].mean():
+        return kernels.slowdown(same), True
+    return kernels.slowdown(
+        kernels.like_work(profile, [times.profiles[at] for at in times.equals(row)])
+    ), False
 
 
 def has_busy_experts(times: StepTimes, row: int) -> bool:
@@ -82,10 +89,12 @@ def _kernels(differences: Sequence[kernels.Difference]) -> list[Fact]:
 
 
 def slower_kernels(times: StepTimes, row: int) -> list[Fact]:
-    same = _same_work(times, row)
-    if any(item.shapes for item in same):
-        return [Fact("slow.same_shapes", factor=kernels.slowdown(same)), *_kernels(same)]
-    return [Fact("slow.no_shapes"), *_kernels(same)]
+    same, (factor, has_same_shapes) = _same_work(times, row), _slowdown(times, row)
+    if not any(kernel.shapes for kernel in times.profiles[row].kernels) or factor == 1:
+        return [Fact("slow.no_shapes"), *_kernels(same)]
+    if has_same_shapes:
+        return [Fact("slow.same_shapes", factor=factor), *_kernels(same)]
+    return [Fact("slow.same_sizes", factor=factor), *more_kernels(times, row, times.equals(row))]
 
 
 def more_kernels(times: StepTimes, row: int, others: Sequence[int]) -> list[Fact]:
@@ -115,7 +124,9 @@ def clock_speeds(card: Profile, equal: Profile) -> list[Fact]:
 
 
 def stages(times: StepTimes) -> list[Fact]:
-    by_work = sorted(zip(losses.stage_work(times).tolist(), times.stages, strict=True), reverse=True)
+    by_work = sorted(
+        zip(losses.by_stage(times, times.compute).tolist(), times.stages, strict=True), reverse=True
+    )
     facts = at_most(
         _MAX_TOLD, [Fact("slow.stage_works", who=times.who(rows), own=own) for own, rows in by_work]
     )
@@ -123,12 +134,43 @@ def stages(times: StepTimes) -> list[Fact]:
     if len(heaviest) == 1:
         facts.append(Fact("slow.no_equal", who=times.who(heaviest)))
     row = next((row for row in heaviest if _has_kernels(times, [row])), heaviest[0])
+    if _has_kernels(times, [row]) and _has_kernels(times, lightest):
+        same = kernels.same_work(times.profiles[row], [times.profiles[other] for other in lightest])
+        factor = kernels.slowdown([item for item in same if item.shapes])
+        if factor - 1 >= (by_work[0][0] / (by_work[-1][0] or 1) - 1) / 2:
+            facts += [Fact("slow.stage_of_cards", factor=factor), Fact("slow.check_the_card")]
     return [*facts, *more_kernels(times, row, lightest)]
+
+
+def quickest(times: StepTimes) -> list[Fact]:
+    """If most ranks of a stage are slow, the others look quick."""
+    behind = usual(losses.excess_of(times, times.compute + times.starved))
+    rows = np.flatnonzero(-behind >= 2 * losses.smallest_finding(times)).tolist()
+    is_steady = times.steps >= losses.FEW_STEPS
+    return (
+        [Fact("slow.quickest", who=times.who(rows), time=float(-behind.min()))] if rows and is_steady else []
+    )
+
+
+def when(times: StepTimes, loss: Loss) -> list[Fact]:
+    """For a culprit that is slow in only some of the steps."""
+    if not loss.rows:
+        return []
+    excess = losses.excess_of(times, times.compute + times.idle)[loss.rows[0]]
+    steps = np.flatnonzero(excess >= loss.time / 2)
+    if not 0 < len(steps) < 0.75 * times.steps or times.steps < losses.FEW_STEPS:
+        return []
+    who, time = times.processes[loss.rows[0]], float(excess[steps].mean())
+    if steps[0] == times.steps - len(steps):
+        return [Fact("slow.lately", who=who, count=len(steps), all=times.steps, time=time)]
+    return [Fact("slow.now_and_then", who=who, count=len(steps), all=times.steps, time=time)]
 
 
 def waits_for(times: StepTimes, loss: Loss) -> list[Wait[Process]]:
     """Who waits for the ranks of `loss`, at first hand or through others."""
     graph, culprits = WaitGraph[Process](), set(loss.rows)
+    if not loss.rows or culprits.issuperset(times.equals(loss.rows[0])):
+        return []
     for pipeline in times.pipelines:
         waiters, awaited = sorted(set(pipeline) - culprits), sorted(culprits.intersection(pipeline))
         graph.add_wait(times.who(waiters), times.who(awaited), Fact("slow.sends"))

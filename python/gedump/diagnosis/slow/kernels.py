@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from gedump.job.timing.step_times import SECOND
 from gedump.records.profiles import Profile
 
 _MAX_EQUALS = 16
+_FIRST_SHAPE = re.compile(r"[1-9]\d{0,9}(,[1-9]\d{0,9}){0,7}")
 OF_EXPERTS = re.compile(r"grouped|moe", re.IGNORECASE)
 _OF_VARYING_WORK = re.compile(rf"{OF_EXPERTS.pattern}|varlen|unpadding|attention", re.IGNORECASE)
 """Their work depends on values, such as the tokens of each expert or the lengths of packed sequences."""
@@ -48,6 +50,26 @@ def same_work(profile: Profile, equals: Sequence[Profile]) -> list[Difference]:
             if (times := each.get((item.name, item.shapes))) and not _OF_VARYING_WORK.search(item.name)
         ]
     )
+
+
+def like_work(profile: Profile, equals: Sequence[Profile]) -> list[Difference]:
+    """Its kernels, against the time that the equals take for as many values in the first input."""
+
+    def totals(profiles: Sequence[Profile]) -> dict[str, tuple[int, int]]:
+        sums: dict[str, tuple[int, int]] = {}
+        for kernel in (kernel for own in profiles for kernel in own.kernels):
+            if first := _FIRST_SHAPE.match(kernel.shapes):
+                time, values = sums.get(kernel.name, (0, 0))
+                size = math.prod(map(int, first[0].split(",")))
+                sums[kernel.name] = time + kernel.time, values + size * kernel.count
+        return sums
+
+    theirs, unit = totals(_some(equals)), SECOND * len(profile.splits)
+    return [
+        Difference(name, "", time / unit, values * theirs[name][0] / theirs[name][1] / unit)
+        for name, (time, values) in totals([profile]).items()
+        if name in theirs and not _OF_VARYING_WORK.search(name)
+    ]
 
 
 def slowdown(differences: Sequence[Difference]) -> float:

@@ -1,7 +1,8 @@
 """Where a step loses time.
 
 A rank that comes late may only have waited elsewhere. Waiting is no part of a rank's own time, so a chain of
-late ranks ends at one whose own time is in excess. That excess is a loss as far as others waited for it.
+late ranks ends at one whose own time is in excess. A device's kernels show such an excess by themselves. Any
+other time may be a wait that left no record, so it needs lateness too: it counts as far as others waited.
 """
 
 from __future__ import annotations
@@ -91,22 +92,24 @@ def with_idle_time(times: StepTimes) -> tuple[StepTimes, Array]:
     return times, times.compute + times.idle - start_up
 
 
-def held_by_compute(times: StepTimes) -> Array:
-    """How long each rank's compute may have held the others up, even if their waits left no record.
+def _felt(times: StepTimes, excess: Array) -> Array:
+    """The part of an excess that makes the step longer.
 
-    The kernels of a rank that computes for longer than the heaviest stage set the pace of the step.
+    A light stage has time to spare. Within that, it delays the step only while the pipeline fills and drains.
     """
-    if not times.profiles:
-        return times.lateness
-    heaviest = np.max([middle(times.compute[stage]) for stage in times.stages], axis=0)
-    held: Array = np.maximum(times.lateness, times.compute - heaviest)
-    return held
+    work = np.array([middle(times.compute[stage]) for stage in times.stages])
+    spare = (work.max(axis=0) - work)[[times.stage_of[row] for row in range(len(excess))]]
+    unhurried = 1 - np.minimum(work.max(axis=0) / (step_length(times) or 1), 1)
+    felt: Array = excess - np.clip(excess, 0, spare) * (1 - unhurried)
+    return felt
 
 
-def steady_loss(times: StepTimes, own: Array, held: Array) -> Loss:
+def steady_loss(times: StepTimes, own: Array, *, needs_lateness: bool) -> Loss:
     """The ranks that are in excess in three of four steps that lose time, and by more than chance."""
     excess, smallest = excess_of(times, own), smallest_finding(times)
-    lost = np.minimum(usual(excess), held.mean(axis=1))
+    lost = usual(_felt(times, excess))
+    if needs_lateness:
+        lost = np.minimum(lost, times.lateness.mean(axis=1))
     losing = excess[:, excess.max(axis=0) >= smallest / 2]
     if not losing.size:
         return Loss(0)
@@ -116,7 +119,7 @@ def steady_loss(times: StepTimes, own: Array, held: Array) -> Loss:
         is_slow &= steady >= _above_a_gap(steady, is_slow)
     else:
         variance = losing.var(axis=1, ddof=1)
-        error = np.sqrt(np.maximum(variance, variance.mean()) / count)
+        error = np.sqrt(np.maximum(variance, np.median(variance)) / count)
         is_slow &= losing.mean(axis=1) >= _STANDARD_ERRORS * error
     rows = sorted(np.flatnonzero(is_slow).tolist(), key=lambda row: -lost[row])
     return Loss(float(lost[is_slow].max(initial=0)), {row: float(lost[row]) for row in rows})
@@ -130,30 +133,38 @@ def _above_a_gap(excess: Array, is_slow: Array) -> float:
     return float(values[:-1][has_gap].min(initial=math.inf))
 
 
-def changing_loss(times: StepTimes, own: Array, held: Array, without: list[int]) -> Loss:
+def changing_loss(times: StepTimes, own: Array, without: list[int], *, needs_lateness: bool) -> Loss:
     """What a step would gain if the ranks of each stage shared their work evenly."""
     left_out, above = set(without), np.zeros_like(own)
     for stage in times.stages:
         if rows := [row for row in stage if row not in left_out]:
             above[rows] = own[rows] - own[rows].mean(axis=0)
-    lost = min(usual(above.max(axis=0)), held.max(axis=0).mean())
+    lost = usual(_felt(times, above).max(axis=0))
+    if needs_lateness:
+        lost = min(lost, times.lateness.max(axis=0).mean())
     return Loss(float(lost), latest=above.argmax(axis=0).tolist())
 
 
-def stage_work(times: StepTimes) -> Array:
-    """What three in four ranks of each stage compute at least. A few slow cards make no heavy stage.
-
-    Only compute counts. A stage with little work is idle or waits, and the files may not tell which.
-    """
-    return np.array([_lower_quartile(usual(times.compute[stage])) for stage in times.stages])
+def by_stage(times: StepTimes, own: Array) -> Array:
+    """What three in four ranks of each stage take at least. A few slow cards make no heavy stage."""
+    return np.array([_lower_quartile(usual(own[stage])) for stage in times.stages])
 
 
 def stage_loss(times: StepTimes) -> Loss:
     """A pipeline goes at the pace of its heaviest stage. With even stages, that would be their mean."""
     if times.hides_sends:
         return Loss(0)
-    work = stage_work(times)
+    work = by_stage(times, times.compute)
     even = np.average(work, weights=list(map(len, times.stages)))
     lost = float(work.max() - even)
     heavy = (stage for stage, own in zip(times.stages, work, strict=True) if own > even + lost / 2)
     return Loss(lost, {row: lost for stage in heavy for row in stage})
+
+
+def starved_stage_loss(times: StepTimes) -> Loss:
+    """A host may hold a whole stage, whose ranks have no sound equal. The other stages are their measure."""
+    compute, starved = by_stage(times, times.compute), by_stage(times, times.starved)
+    beyond = compute + starved - (compute.max() + starved.min())
+    lost = float(beyond.max())
+    slow = (stage for stage, own in zip(times.stages, beyond, strict=True) if own > lost / 2)
+    return Loss(lost, {row: lost for stage in slow for row in stage})

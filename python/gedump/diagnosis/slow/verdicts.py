@@ -14,6 +14,7 @@ from gedump.job.timing.step_times import StepTimes
 from gedump.records.facts import Fact
 from gedump.records.profiles import Profile
 
+_MUCH_WAITING = 0.4
 _JITTERS = 1.5
 _UNRECORDED_WAIT = 1.5
 """A wait that left no record looks idle. It is hardly longer than this many times the delay behind it."""
@@ -48,8 +49,7 @@ def verdicts(times: StepTimes) -> Iterator[Finding]:
 
 def _among_equals(times: StepTimes) -> Iterator[_Verdict]:
     """Idle time is blamed only where it is more than any excess of compute could cause."""
-    held = losses.held_by_compute(times)
-    slow = losses.steady_loss(times, times.compute, held)
+    slow = losses.steady_loss(times, times.compute, needs_lateness=not times.profiles)
     busier = [row for row in slow.rows if evidence.has_more_work(times, row)]
     if cards := [row for row in slow.rows if row not in busier]:
         yield (_slow_card if times.profiles else _late_by_itself)(times, slow.of(cards))
@@ -58,15 +58,21 @@ def _among_equals(times: StepTimes) -> Iterator[_Verdict]:
         busier = [row for row in busier if evidence.has_busy_experts(times, row)]
     if busier:
         yield _more_work(times, slow.of(busier))
-    changing = losses.changing_loss(times, times.compute, held, times.confused_with(cards + busier))
+    changing = losses.changing_loss(
+        times, times.compute, times.confused_with(cards + busier), needs_lateness=not times.profiles
+    )
 
     explained, (later, own) = _UNRECORDED_WAIT * max(slow.time, changing.time), losses.with_idle_time(times)
-    idling = losses.steady_loss(later, own, later.lateness)
+    idling = losses.steady_loss(later, own, needs_lateness=True)
     idle = losses.usual(losses.excess_of(later, later.idle))
     idling = idling.of([row for row, time in idling.by_row.items() if idle[row] >= time / 2])
     if idling.time > explained:
         yield _slow_host(later, idling)
-    with_idle = losses.changing_loss(later, own, later.lateness, times.confused_with(slow.rows + idling.rows))
+    if (starved := losses.starved_stage_loss(later)).time > explained:
+        yield _starved_stage(later, starved)
+    with_idle = losses.changing_loss(
+        later, own, times.confused_with(slow.rows + idling.rows), needs_lateness=True
+    )
     yield _changing_late_rank(times, with_idle if with_idle.time > max(explained, idling.time) else changing)
 
 
@@ -102,14 +108,18 @@ def _slow_host(times: StepTimes, loss: Loss) -> _Verdict:
     return _Verdict("slow_host", "slow_rank", claim, loss, facts)
 
 
+def _starved_stage(times: StepTimes, loss: Loss) -> _Verdict:
+    claim, starved = Fact("slow.slow_host", who=times.who(loss.rows)), losses.by_stage(times, times.starved)
+    own = float(starved[times.stage_of[loss.rows[0]]])
+    facts = [Fact("slow.stage_idles", own=own, usual=float(starved.min())), Fact("slow.check_the_host")]
+    return _Verdict("starved_stage", "slow_rank", claim, loss, facts)
+
+
 def _changing_late_rank(times: StepTimes, loss: Loss) -> _Verdict:
-    latest = sorted(set(loss.latest))
-    facts = [
-        Fact("slow.longest", count=len(loss.latest), who=times.who(latest)),
-        Fact("slow.even_the_batches"),
-    ]
-    claim = Fact("slow.changing") if len(latest) > 1 else Fact("slow.none_stands_out")
-    return _Verdict("changing_late_rank", "uneven_work", claim, loss, facts)
+    latest, quick = sorted(set(loss.latest)), evidence.quickest(times)
+    facts = [Fact("slow.longest", count=len(loss.latest), who=times.who(latest)), *quick]
+    claim = Fact("slow.changing") if len(latest) > 1 and not quick else Fact("slow.none_stands_out")
+    return _Verdict("changing_late_rank", "uneven_work", claim, loss, [*facts, Fact("slow.even_the_batches")])
 
 
 def _heavy_stage(times: StepTimes) -> _Verdict:
@@ -121,17 +131,23 @@ def _heavy_stage(times: StepTimes) -> _Verdict:
 
 def _finding(times: StepTimes, verdict: _Verdict) -> Finding:
     step, rows = losses.step_length(times), verdict.loss.rows
+    compute = float(losses.by_stage(times, times.compute).mean())
     return Finding(
         cause=verdict.cause,
         level=Level.SLOW,
-        headline=Fact("slow.costs", claim=verdict.claim, step=step, better=max(step - verdict.loss.time, 0)),
+        headline=Fact(
+            "slow.costs",
+            claim=verdict.claim,
+            step=step,
+            better=max(step - verdict.loss.time, min(compute, step)),
+        ),
         certainty="inferred",
-        facts=[*verdict.facts, *_caveats(times)],
+        facts=[*verdict.facts, *evidence.when(times, verdict.loss), *_caveats(times)],
         culprits=times.who(rows),
         suspects=times.who(verdict.suspects),
         answer=None if rows or verdict.suspects else Fact("slow.no_one"),
         file=times.files[rows[0] if rows else 0],
-        waits=evidence.waits_for(times, verdict.loss) if verdict.rule != "heavy_stage" else [],
+        waits=evidence.waits_for(times, verdict.loss),
         missing_ranks=times.missing_ranks,
         times=times,
         rule=verdict.rule,
@@ -157,7 +173,14 @@ def _without_a_loss(times: StepTimes) -> Iterator[Finding]:
         yield note(Fact("slow.hidden_sends"))
     waiting = float(times.waiting.mean())
     if times.missing_ranks and waiting >= losses.smallest_finding(times):
-        yield unchecked(Fact("slow.may_wait", file=times.files[0], ranks=times.missing_ranks, time=waiting))
+        yield unchecked(
+            Fact(
+                "slow.may_wait",
+                file=times.files[0],
+                ranks=times.missing_ranks,
+                time=waiting,
+            )
+        )
 
 
 def _checked(times: StepTimes) -> list[Fact]:
@@ -168,6 +191,8 @@ def _checked(times: StepTimes) -> list[Fact]:
         row = int(times.first_lateness.argmax())
         if (time := float(times.first_lateness[row])) >= losses.smallest_finding(times):
             facts.append(Fact("slow.late_at_first", who=times.processes[row], time=time))
+    if (least := float(losses.usual(times.waiting).min() / (sum(parts) or 1))) >= _MUCH_WAITING:
+        facts.append(Fact("slow.all_wait", share=least))
     return [*facts, *_caveats(times)]
 
 

@@ -29,6 +29,7 @@ _OPERATIONS_PER_BYTE = 20
 _OPERATIONS_PER_LOOK = 10_000
 _FUNCTIONS = ("ifnull", "substr")
 _MAX_TIME = 1 << 62
+_LONGEST_TASK = 86_400 * 10**9
 
 
 def _integers(*columns: str) -> str:
@@ -141,13 +142,17 @@ def _read_tasks(profile: Profile, tables: _Tables) -> None:
     )
     calls = tables.numbers(["opName", "-1", "startNs", "endNs", "groupName"], "COMMUNICATION_OP")
     rows = np.concatenate([kernels, calls[:, :4]])
-    rows = rows[(rows[:, 2] >= 0) & (rows[:, 3] >= rows[:, 2]) & (rows[:, 3] < _MAX_TIME)]
+    starts, lengths = rows[:, 2], rows[:, 3] - rows[:, 2]
+    is_sound = (starts > 0) & (starts < _MAX_TIME) & (lengths >= 0) & (lengths <= _LONGEST_TASK)
+    if np.count_nonzero(~is_sound) > len(rows) / 100:
+        raise FormatError("its tasks have times that no profiler writes")
+    rows = rows[is_sound]
     ids, places = np.unique(rows[:, :2].ravel(), return_inverse=True)
     groups = set(calls[:, 4].tolist())
     wanted = groups.union(ids.tolist())
     strings = tables.rows(f"{_integers('id')}, {_texts('value')}", "STRING_IDS")
     text = {number: str(value) for number, value in strings if number in wanted}
-    profile.groups = {summaries.group_hash(text[group]): "" for group in groups & text.keys()}
+    profile.used_groups = {summaries.group_hash(text[group]) for group in groups & text.keys()}
 
     words = [text.get(number, "") for number in ids.tolist()]
     pairs, labels = np.unique(places[::2] * len(ids) + places[1::2], return_inverse=True)

@@ -62,7 +62,7 @@ class _Tasks(msgspec.Struct, gc=False):
     labels: list[tuple[str, str]]
     rows: bytes
     device: int | None
-    damaged_line: int | None
+    damaged_row: int | None
 
 
 def _kind_by_name(name: str) -> _Kind | None:
@@ -110,21 +110,26 @@ def _from_tasks(file: File, found: _Tasks | ReadError, request: Request) -> Prof
     profile, problem = _empty_profile(file), None
     add_tasks(profile, found.labels, np.frombuffer(found.rows, TASK_ROW))
     profile.device, profile.trace = found.device, request.beside(file, "trace_view.json")
-    if found.damaged_line:
+    if found.damaged_row:
         profile.is_damaged = True
-        problem = f"line {found.damaged_line} is cut short, or a time in it is no plain number"
+        problem = (
+            f"row {found.damaged_row} is cut short or has a wrong time; a spreadsheet may have rounded it"
+        )
     return ProfileFile(profile, problem)
 
 
-def _from_other(file: File, kind: _Kind | None, *, has_tasks_beside: bool) -> ProfileFile | ReadError:
-    """The tasks hold the calls too, and are read the fastest."""
+def _from_other(file: File, kind: _Kind | None, request: Request | None) -> ProfileFile | ReadError:
+    """With a `request`, it leaves out what a file beside it holds too and gives more quickly."""
     from gedump.formats.profiles import database, text_export
 
     profile = _empty_profile(file)
+    has_tasks_beside, has_links_beside = (
+        bool(request and request.beside(file, name)) for name in (_TASKS, "communication_matrix.json")
+    )
     match kind:
         case "steps":
             text_export.read_steps(profile)
-        case "calls" if not has_tasks_beside:
+        case "calls" if not (has_tasks_beside and has_links_beside):
             text_export.read_calls(profile)
         case "links":
             text_export.read_links(profile)
@@ -146,8 +151,7 @@ def _open_some(files: Sequence[File], request: Request, *, is_alone: bool) -> li
             if kind == "tasks":
                 tables.append(file)
             else:
-                has_tasks = not is_alone and request.beside(file, _TASKS) is not None
-                found[file] = _from_other(file, kind, has_tasks_beside=has_tasks)
+                found[file] = _from_other(file, kind, None if is_alone else request)
         except (OSError, FormatError) as error:
             found[file] = ReadError.of(error)
         except (ValueError, TypeError, csv.Error, RecursionError, msgspec.DecodeError) as error:

@@ -17,7 +17,7 @@ _LARGE_MEGABYTES = 0.5
 """The time of a smaller transfer is mostly latency."""
 _MAX_MICROSECONDS = 2**62 / 1000
 _HASH = re.compile(r"\d{1,20}")
-_STEP = re.compile(r"(?:step)?(\d{1,10})")
+_STEP = re.compile(r"(?:step)?(\d{1,10})(?:\.0*)?")
 _TRANSPORTS = ("HCCS", "HCCS_SW", "PCIE", "RDMA", "SIO", "UB")
 """LOCAL is a copy on one device, and SDMA a sum of others."""
 
@@ -42,12 +42,12 @@ def _step(text: object) -> int:
 
 def _add_group(profile: Profile, text: object) -> None:
     if _HASH.fullmatch(str(text)):
-        profile.groups.setdefault(int(str(text)), "")
+        profile.used_groups.add(int(str(text)))
 
 
 def add_stated_steps(profile: Profile, rows: Iterable[tuple[Any, ...]]) -> None:
     """Each row has a step, and its computing, waiting and free time in microseconds."""
-    splits = (StepSplit(_step(step), *map(_nanoseconds, times)) for step, *times in rows)
+    splits = (StepSplit(_step(step), *map(_nanoseconds, (*busy, free, free))) for step, *busy, free in rows)
     profile.stated_steps = sorted(splits, key=lambda split: split.number)
 
 

@@ -83,7 +83,11 @@ def _add_steps(profile: Profile, tasks: Array, kernels: Array, waits: Array) -> 
     launching = computing.joined(*_launch_gaps(computing, waits))
     busy = launching.joined(waits["start"], waits["end"])
     compute, waiting = computing.covered(bounds), busy.covered(bounds) - launching.covered(bounds)
-    rows = np.stack([numbers, compute, waiting, np.diff(bounds) - compute - waiting], axis=1)
+    running = computing.joined(waits["start"], waits["end"])
+    before_calls = np.isin(running.starts[1:], waits["start"])
+    unclear = Intervals(running.ends[:-1][before_calls], running.starts[1:][before_calls]).covered(bounds)
+    idle = np.diff(bounds) - compute - waiting
+    rows = np.stack([numbers, compute, waiting, idle, np.maximum(idle - unclear, 0)], axis=1)
     profile.steps = [StepSplit(*row) for row in rows.tolist()]
 
 

@@ -65,7 +65,7 @@ def read_info(profile: Profile) -> None:
 
 def read_metadata(profile: Profile) -> None:
     for name, group in _decoded(profile.file, _Metadata, _MAX_SETUP).parallel_group_info.items():
-        profile.groups[summaries.group_hash(name[:256])] = group.group_name[:40]
+        profile.roles[summaries.group_hash(name[:256])] = group.group_name[:40]
         profile.world_size = max(profile.world_size or 0, max(group.global_ranks, default=0) + 1)
         if group.group_name == "pp":
             profile.stage = group.group_rank

@@ -11,12 +11,19 @@ from gedump.formats.collectives.recorder import listed_ranks
 from gedump.records.collectives import TIMED_ROW, CallTrace
 from gedump.values.intervals import Array
 
+_LOOK_INTERVALS = {"gloo": 0, "nccl": 10**8, "hccl": 10**9}
+
 
 class Group(NamedTuple):
     backend: str
     name: str
     ranks: str
     """Groups that were split from one parent share a name."""
+
+    @property
+    def look_interval(self) -> int:
+        """gloo notes the end of a call at once. The others have a watchdog, which looks only now and then."""
+        return _LOOK_INTERVALS[self.backend]
 
 
 class Kind(NamedTuple):
@@ -58,6 +65,8 @@ class HostCalls:
             restarts = places[1:][np.diff(self.rows["number"][places]) < 0]
             begin = max(begin, self.rows["start"][restarts].max(initial=0))
         self.rows = rows[rows["start"] >= begin]
+        self.is_whole = begin == 1
+        """Whether it has every call since the job began."""
 
     def collectives(self) -> dict[Group, Array]:
         """Where each group's are."""

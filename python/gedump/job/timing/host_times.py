@@ -15,6 +15,7 @@ import numpy as np
 from gedump.formats.collectives.recorder import listed_ranks
 from gedump.job.hosts import without_stall
 from gedump.job.timing.host_calls import Group, HostCalls
+from gedump.job.timing.host_sends import releases_of_sends
 from gedump.job.timing.host_steps import step_ends_of
 from gedump.job.timing.host_waits import waits_of
 from gedump.job.timing.step_times import (
@@ -34,8 +35,6 @@ from gedump.values.intervals import Array, Intervals
 
 _TIME_SLICE = 5e-3
 """A busy host may delay any process by so much."""
-_LOOK_INTERVALS = {"gloo": 0, "nccl": 0.1 * SECOND, "hccl": SECOND}
-"""gloo notes the end of a call at once. The others have a watchdog, which looks only now and then."""
 _ONE_LOOK = 10**6
 """Ends this near each other were seen in one look."""
 
@@ -64,14 +63,13 @@ def host_times(traces: Sequence[CallTrace], hosts: Collection[str]) -> StepTimes
         compute=(length - waiting) / SECOND,
         waiting=waiting / SECOND,
         idle=np.zeros_like(waiting),
+        starved=np.zeros_like(waiting),
         groups=arrivals.groups,
         pipelines=pipelines,
         stages=stages_of(pipelines, arrivals.groups),
         resolution=max(_TIME_SLICE, arrivals.doubt / SECOND),
         jitter=float(arrivals.jitter.max()) / SECOND,
-        hides_sends=any(
-            kind.is_p2p and _LOOK_INTERVALS[kind.group.backend] for own in calls for kind in own.kinds
-        ),
+        hides_sends=any(kind.is_p2p and kind.group.look_interval for own in calls for kind in own.kinds),
     )
 
 
@@ -109,7 +107,7 @@ class _Arrivals:
         """How much waiting in a step may come from a wrong offset between two clocks."""
         self.jitter = np.zeros(len(calls))
         """In a step, how far apart each rank and its peers see the ends of their collectives."""
-        self.releases = list(map(_ends_of_sends, calls))
+        self.releases = releases_of_sends(calls, hosts)
         """For each call, when its rank had no more reason to wait."""
         places: dict[Group, dict[int, Array]] = defaultdict(dict)
         for row, own in enumerate(calls):
@@ -129,10 +127,10 @@ class _Arrivals:
         calls_per_step = round(rows.shape[1] / len(self._step_ends[0]))
         offsets, error = np.zeros((len(members), 1), np.int64), 0.0
         if len(hosts) > 1 or None in hosts:
-            offsets, error = _offsets(rows["end"], _LOOK_INTERVALS[group.backend])
+            offsets, error = _offsets(rows["end"], group.look_interval)
             if calls_per_step:
                 self.doubt = max(self.doubt, error * calls_per_step)
-        if not _LOOK_INTERVALS[group.backend] and (has_end := (rows["end"] > 0).all(axis=0)).any():
+        if not group.look_interval and (has_end := (rows["end"] > 0).all(axis=0)).any():
             spread = np.ptp((rows["end"] - offsets)[:, has_end], axis=0)
             self.jitter[list(members)] += spread.mean() * calls_per_step
         starts = rows["start"] - offsets
@@ -149,12 +147,6 @@ class _Arrivals:
                 Fact("slow.group", name=group.name.removeprefix("group_name_")[:20]), list(members), lateness
             )
         )
-
-
-def _ends_of_sends(calls: HostCalls) -> Array:
-    """0 for all other calls, and for those whose end was seen too late to tell a wait."""
-    is_timed = np.array([kind.is_p2p and not _LOOK_INTERVALS[kind.group.backend] for kind in calls.kinds])
-    return np.where(is_timed[calls.rows["kind"]], calls.rows["end"], 0)
 
 
 def _offsets(ends: Array, look_interval: float) -> tuple[Array, float]:

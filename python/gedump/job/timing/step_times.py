@@ -47,6 +47,8 @@ class StepTimes:
     """In the host's times, it is all time but the waiting."""
     waiting: Array
     idle: Array
+    starved: Array
+    """The idle time that a kernel ends, and not a call."""
     groups: list[PairedGroup]
     pipelines: list[list[int]]
     """The rows that sends and receives connect."""
@@ -74,6 +76,7 @@ class StepTimes:
             compute=self.compute[:, 1:],
             waiting=self.waiting[:, 1:],
             idle=self.idle[:, 1:],
+            starved=self.starved[:, 1:],
             groups=[replace(group, lateness=group.lateness[:, 1:]) for group in self.groups],
             first_lateness=None,
         )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import os
+import shlex
 import signal
 import socket
 import threading
@@ -53,6 +55,8 @@ def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float,
     with suppress(KeyboardInterrupt):
         if status or "check" in tools:  # A job with a wrong kernel mostly ends well.
             explain(f"the job ended with status {status}", evidence.paths())
+        elif evidence.has_times():
+            tell(f"saved the times of the ranks; gedump analyze {shlex.quote(root)} looks for a slow one")
     if code == -signal.SIGINT:  # A shell ends its loop only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
@@ -180,6 +184,9 @@ class _Evidence:
 
     def _is_of_this_host(self, name: str) -> bool:
         return self._record.state.host in (name, name.rpartition(".")[0])
+
+    def has_times(self) -> bool:
+        return bool(glob.glob(os.path.join(glob.escape(self._folder), "*_times_rank_*")))
 
     def paths(self) -> list[str]:
         folders = [os.path.join(self._root, os.path.basename(folder)) for folder in self._folders_of_job()]

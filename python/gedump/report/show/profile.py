@@ -100,7 +100,7 @@ def profile_view(opened: ProfileFile) -> ProfileView:
             for item in profile.kernels
         ],
         calls=len(profile.calls) // CALL_SIZE,
-        roles=sorted(set(filter(None, profile.groups.values()))),
+        roles=sorted(set(filter(None, profile.roles.values()))),
         bandwidths=profile.bandwidths,
         megahertz=profile.megahertz,
         problems=[opened.problem] if opened.problem else [],
