@@ -19,8 +19,8 @@ def releases_of_sends(ranks: Sequence[HostCalls], hosts: Sequence[str | None]) -
     releases = [np.zeros(len(calls.rows), np.int64) for calls in ranks]
     links: dict[tuple[Group, int, int], dict[int, Array]] = defaultdict(dict)
     for rank, calls in enumerate(ranks):
-        for at, places in places_of(calls.rows["kind"]).items():
-            if (kind := calls.kinds[at]).is_p2p and not kind.group.look_interval:
+        for index, places in places_of(calls.rows["kind"]).items():
+            if (kind := calls.kinds[index]).is_p2p and not kind.group.look_interval:
                 releases[rank][places] = calls.rows["end"][places]
                 if kind.peer is not None:
                     way = (rank, kind.peer) if kind.op == "send" else (kind.peer, rank)
