@@ -128,14 +128,16 @@ fn string(text: &[u8]) -> String {
 }
 
 /// A frame whose path holds one of the `library_folders` is not the user's.
-pub fn parse(bytes: &[u8], library_folders: &[String]) -> Result<Recording> {
+///
+/// A dump with an open call is that of a hang, and gets no times, unless it `is_final`: saved at a rank's end.
+pub fn parse(bytes: &[u8], library_folders: &[String], is_final: bool) -> Result<Recording> {
     if bytes.first() == Some(&0x80) {
-        return summarize(Pickle::decode(bytes)?.root(), library_folders);
+        return summarize(Pickle::decode(bytes)?.root(), library_folders, is_final);
     }
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let json: serde_json::Value =
         serde_json::from_slice(text).map_err(|error| Error::Corrupt(format!("bad JSON: {error}")))?;
-    summarize(&json, library_folders)
+    summarize(&json, library_folders, is_final)
 }
 
 /// What is read of every entry.
@@ -147,6 +149,10 @@ struct Brief<'a> {
     p2p_number: i64,
     is_retired: bool,
     is_p2p: bool,
+}
+
+fn is_open(brief: &Brief) -> bool {
+    brief.state != b"completed" && !brief.is_retired
 }
 
 fn brief<'a>(entry: impl Tree<'a>) -> Brief<'a> {
@@ -180,7 +186,6 @@ fn share_batch_states(briefs: &mut [Brief]) {
 }
 
 fn kept_entries(briefs: &[Brief]) -> Result<Vec<usize>> {
-    let is_open = |brief: &Brief| brief.state != b"completed" && !brief.is_retired;
     let mut kept: Vec<_> = (0..briefs.len()).filter(|&at| is_open(&briefs[at])).take(MAX_OPEN_KEPT).collect();
     let mut seen: HashMap<_, usize> = HashMap::new();
     for (at, brief) in briefs.iter().enumerate().rev() {
@@ -267,7 +272,7 @@ fn groups<'a, T: Tree<'a>>(config: T) -> Result<Vec<Group>> {
     config.pairs().map(group).collect()
 }
 
-fn summarize<'a, T: Tree<'a>>(root: T, library_folders: &[String]) -> Result<Recording> {
+fn summarize<'a, T: Tree<'a>>(root: T, library_folders: &[String], is_final: bool) -> Result<Recording> {
     let (Some(version), Some(config)) = (root.get("version").and_then(T::text), root.get("pg_config")) else {
         return Err(Error::Foreign("not a Flight Recorder dump: it has no version or no pg_config".into()));
     };
@@ -289,6 +294,10 @@ fn summarize<'a, T: Tree<'a>>(root: T, library_folders: &[String]) -> Result<Rec
             .into_iter()
             .map(|at| call(entries[at], &briefs[at], library_folders))
             .collect(),
-        times: times(&entries, &briefs),
+        times: if is_final || !briefs.iter().any(is_open) {
+            times(&entries, &briefs)
+        } else {
+            Times::default()
+        },
     })
 }

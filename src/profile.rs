@@ -75,6 +75,11 @@ fn nanoseconds(microseconds: &[u8]) -> Option<i64> {
     whole.checked_mul(1000)?.checked_add(part).filter(|time| *time < MAX_NANOSECONDS)
 }
 
+/// pandas may write it as "20.0".
+fn whole_number(digits: &[u8]) -> Option<i64> {
+    nanoseconds(digits).map(|thousandths| thousandths / 1000)
+}
+
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT)]).into_owned()
 }
@@ -109,9 +114,8 @@ impl Collector {
         let (start, duration) =
             (nanoseconds(times[0])?, nanoseconds(times[1]).filter(|time| *time <= LONGEST_TASK)?);
         let label = self.label(cell(row, Some(columns.name)), cell(row, columns.shapes));
-        // pandas writes a step as "20.0".
-        let step = nanoseconds(cell(row, columns.step)).map_or(NO_STEP, |thousandths| thousandths / 1000);
-        self.tasks.device = self.tasks.device.or_else(|| integer(cell(row, columns.device)));
+        let step = whole_number(cell(row, columns.step)).unwrap_or(NO_STEP);
+        self.tasks.device = self.tasks.device.or_else(|| whole_number(cell(row, columns.device)));
         for number in [label, step, start, start + duration] {
             self.tasks.rows.extend(number.to_le_bytes());
         }

@@ -10,12 +10,13 @@ use crate::error::within;
 use crate::span::Span;
 use crate::{flight_recorder, pickle, torch_file, torch_writer};
 
+/// Takes for each file its span, and whether it was saved at the end of its rank.
 #[pyfunction]
-fn read_flight_records(py: Python<'_>, spans: &[u8], library_folders: Vec<String>) -> PyResult<Vec<u8>> {
-    batch::map(py, spans, |span: &Span, _| {
+fn read_flight_records(py: Python<'_>, files: &[u8], library_folders: Vec<String>) -> PyResult<Vec<u8>> {
+    batch::map(py, files, |(span, is_final): &(Span, bool), _| {
         let file = span.open()?;
         let size = within("the size of a Flight Recorder dump", file.size, pickle::MAX_SIZE)?;
-        flight_recorder::parse(&file.head(size)?, &library_folders)
+        flight_recorder::parse(&file.head(size)?, &library_folders, *is_final)
     })
 }
 

@@ -89,10 +89,13 @@ def place_of(file: File, rank: int) -> Where:
     return Where(root, root.rpartition("/")[2], rank=rank, aliases=file.folder.aliases)
 
 
+def _is_final(file: File) -> bool:
+    return bool(_OF_AN_END.match(file.name))
+
+
 def read_recordings(files: Sequence[File], is_json: Sequence[bool]) -> Iterator[CallTrace | ReadError]:
-    recordings = call_core(
-        _core.read_flight_records, [file.span for file in files], _Recording, LIBRARY_FOLDERS
-    )
+    items = [(file.span, _is_final(file)) for file in files]
+    recordings = call_core(_core.read_flight_records, items, _Recording, LIBRARY_FOLDERS)
     for file, recording, json in zip(files, recordings, is_json, strict=True):
         named = rank_in(file.name)
         if isinstance(recording, ReadError):
@@ -119,7 +122,7 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
     # torch_npu lists a group when its first call begins, and makes the entry after the set-up.
     is_early_torch_npu = recording.version in _EARLY_TORCH_NPU and not is_wrapped
     unused = [name for name in groups if name not in used and name.startswith("group_name_")]
-    trace = (FinalTrace if _OF_AN_END.fullmatch(series) else CallTrace)(
+    trace = (FinalTrace if _is_final(file) else CallTrace)(
         file,
         place_of(file, rank),
         Moment(max((call.at.micros for call in calls), default=0)),
@@ -140,9 +143,7 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
 
 
 def _add_times(trace: CallTrace, times: _Times) -> None:
-    """The dump of a hang is judged as one, and its times would only take memory."""
-    is_of_a_hang = trace.has_only_open or any(call.state in ("queued", "started") for call in trace.calls)
-    if times.kinds and (isinstance(trace, FinalTrace) or not is_of_a_hang):
+    if times.kinds:
         trace.timed_kinds, trace.timed = [_kind(*kind) for kind in times.kinds], times.rows
         if (backend := times.kinds[0][1].partition(":")[0]) in ("gloo", "nccl"):
             trace.backend = backend

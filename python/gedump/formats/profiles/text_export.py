@@ -72,11 +72,13 @@ def read_metadata(profile: Profile) -> None:
 
 
 def read_steps(profile: Profile) -> None:
-    table = csv.DictReader(io.StringIO(profile.file.text(_MAX_SETUP), newline=""))
+    table = csv.DictReader(
+        io.StringIO(profile.file.text(_MAX_SETUP), newline=""), restval="", skipinitialspace=True
+    )
     if lacking := [name for name in _STEP_COLUMNS if name not in (table.fieldnames or ())]:
         raise FormatError(f'it has no column "{lacking[0]}" in a first line with commas')
-    rows = (tuple(row[name] for name in _STEP_COLUMNS) for row in table if any(row.values()))
-    summaries.add_stated_steps(profile, rows)
+    rows = (tuple(row[name].strip() for name in _STEP_COLUMNS) for row in table)
+    summaries.add_stated_steps(profile, filter(any, rows))
 
 
 def _entries(file: File, kind: Any) -> Iterator[tuple[str, str, str, Any]]:
