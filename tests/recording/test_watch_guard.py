@@ -104,6 +104,8 @@ def test_what_a_signal_handler_of_the_job_raises_reaches_the_job(tmp_path, monke
 
 def test_threads_share_a_record(tmp_path):
     model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(10)))
+    # Gradients that add up from zero would look like a divergence.
+    model[-1].bias.grad = torch.full((4,), 1000.0)
 
     def work():
         for _ in range(60):
@@ -114,7 +116,7 @@ def test_threads_share_a_record(tmp_path):
         threads = [threading.Thread(target=work) for _ in range(3)]
         for action in threading.Thread.start, threading.Thread.join:
             list(map(action, threads))
-    assert (model[-1].bias.grad.tolist(), ending(tmp_path)) == ([180] * 4, (0, None))
+    assert (model[-1].bias.grad.tolist(), ending(tmp_path)) == ([1180] * 4, (0, None))
 
 
 @pytest.mark.parametrize("is_given", [True, False])
