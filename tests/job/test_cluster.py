@@ -13,6 +13,8 @@ from synth.cluster import running_cluster
 from synth.logs import LoggedJob
 from synth.megamoe import Job
 from synth.operators import step
+from synth.profiles import write_profiles
+from synth.timed_job import TimedJob, on
 
 # Loaded into a worker, which is then killed on reaching the given function.
 KILLER = """
@@ -156,3 +158,15 @@ def test_workers_read_their_logs(cluster, tmp_path):
     cluster.wait()
     found = gedump.analyze("ascend/log", scheduler=cluster.address).conclusion
     assert (found.culprit_ranks, found.culprit_hosts) == ([9], ["node1"])
+
+
+def test_profiles_are_read_on_their_hosts(cluster, tmp_path):
+    job = TimedJob(2, 2, 2, 3, card=on({5}, 1.5))
+    write_profiles(job, tmp_path / "a/profiles", without=range(4, 8))
+    second = write_profiles(job, tmp_path / "second", "database", without=range(4))
+    shutil.make_archive(tmp_path / "b/profiles/all", "gztar", second)
+    for host in "ab":
+        cluster.add_worker(tmp_path / host, "--name", host)
+    cluster.wait()
+    findings = gedump.analyze("profiles", scheduler=cluster.address)
+    assert (findings.conclusion.culprit_ranks, len(findings.rank_steps), findings.problems) == ([5], 8, [])
