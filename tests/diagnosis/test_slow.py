@@ -156,6 +156,7 @@ def test_real_processes_under_run(tmp_path, layout, fault, verdict):
     job = start(tmp_path, JOB, tmp_path, layout, fault)
     errors = job.communicate(timeout=180)[1]
     assert job.returncode == 0, errors
+    assert errors.endswith("looks for a slow one\n")
     findings = gedump.analyze(tmp_path / "evidence")
     told = findings.conclusion
     assert (told and (told.cause, told.culprit_ranks), len(findings.rank_steps)) == (verdict, 4)

@@ -65,9 +65,11 @@ def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]
     return list(groups.values())
 
 
-def part_of(kind: Hashable, records: Sequence[Record], content: object = None) -> RunPart:
+def part_of(
+    kind: Hashable, records: Sequence[Record], content: object = None, *, is_of_a_failure: bool = True
+) -> RunPart:
     end, hosts = clocks.latest(record.at for record in records), {record.where.host for record in records}
-    return RunPart(kind, [content] if content else records, end, end, hosts)
+    return RunPart(kind, [content] if content else records, end, end, hosts, is_of_a_failure)
 
 
 def _roots(records: Iterable[Record]) -> set[str]:
@@ -229,9 +231,7 @@ def final_parts(traces: Iterable[FinalTrace]) -> Iterator[RunPart]:
             began = clocks.earliest([began, trace.began])
             jobs[age].append(trace)
     for job in jobs.values():
-        part = part_of(FinalTrace, job)
-        part.is_of_a_failure = False
-        yield part
+        yield part_of(FinalTrace, job, is_of_a_failure=False)
 
 
 @dataclass

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
+import posixpath
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gedump.formats.profiles.profile_file import rank_of_folder
+from gedump.formats.profiles.profile_file import rank_named
 from gedump.job import clocks
 from gedump.job.parts import RunPart, grouped, part_of
 from gedump.records.facts import Fact
@@ -26,7 +27,7 @@ _FROM_ANY_FILE = (
 )
 
 
-@dataclasses.dataclass
+@dataclass
 class Window:
     """The profiles of the same steps of one job."""
 
@@ -51,7 +52,7 @@ def joined_profiles(files: Iterable[Profile], problems: list[Fact]) -> list[Prof
         if len(ranks) > 1:
             by_rank = [(rank, [item for item in own if item.where.rank == rank]) for rank in [*ranks, None]]
         else:
-            by_rank = [(ranks[0] if ranks else rank_of_folder(own[0].folder), own)]
+            by_rank = [(ranks[0] if ranks else rank_named(posixpath.basename(own[0].folder)), own)]
         profiles += [_joined(parts, rank, problems) for rank, parts in by_rank if parts]
     return profiles
 
@@ -79,7 +80,7 @@ def profile_parts(profiles: Iterable[Profile]) -> Iterator[RunPart]:
         for window in _merged([Window([item], {item.where.rank} - {None}) for item in neighbours])
     ]
     for window in _merged(layers):
-        yield dataclasses.replace(part_of(Window, window.profiles, window), is_of_a_failure=False)
+        yield part_of(Window, window.profiles, window, is_of_a_failure=False)
 
 
 def _merged(pieces: list[Window]) -> list[Window]:

@@ -9,7 +9,7 @@ could be that far off.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
 
@@ -172,7 +172,7 @@ def _other_parts(store: Store) -> Iterator[RunPart]:
     yield from _recorded_parts(store)
     with_record = {history.file for start in store.starts for history in start.histories}
     if lone := [history for history in store.of(History) if history.file not in with_record]:
-        yield replace(part_of(History, lone), is_of_a_failure=False)
+        yield part_of(History, lone, is_of_a_failure=False)
     watched = {step for start in store.starts for step in start.steps}
     yield from operator_parts([*(step for step in store.steps if step not in watched), *store.of(Overflow)])
     for kind, records in store.records.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,10 +45,6 @@ def idles(times: StepTimes, rows: Sequence[int]) -> list[Fact]:
     return at_most(_MAX_TOLD, facts)
 
 
-def _same_work(times: StepTimes, row: int) -> list[kernels.Difference]:
-    return kernels.same_work(times.profiles[row], [times.profiles[other] for other in times.equals(row)])
-
-
 def _has_kernels(times: StepTimes, rows: Sequence[int]) -> bool:
     return bool(times.profiles) and any(times.profiles[row].kernels for row in rows)
 
@@ -57,24 +54,27 @@ def has_more_work(times: StepTimes, row: int) -> bool:
     if not (_has_kernels(times, [row]) and _has_kernels(times, times.equals(row))):
         return False
     own, theirs = _against_equals(times, times.compute, row)
-    return own - own / _slowdown(times, row)[0] < (own - theirs) / 2
+    return own - own / _slowdown(times, row).factor < (own - theirs) / 2
 
 
-def _slowdown(times: StepTimes, row: int) -> tuple[float, bool]:
-    """And whether it is that of kernels with the same shapes. Batches of all lengths have too few."""
-    same, profile = _same_work(times, row), times.profiles[row]
+class _Slowdown(NamedTuple):
+    factor: float
+    has_same_shapes: bool
+    """Whether `same` gives the factor. Batches of all lengths have too few such kernels."""
+    same: list[kernels.Difference]
+
+
+def _slowdown(times: StepTimes, row: int) -> _Slowdown:
+    profile, equals = times.profiles[row], times.profiles_of(times.equals(row))
+    same = kernels.same_work(profile, equals)
     if sum(item.own for item in same) >= _FAIR_SAMPLE * times.compute[row].mean():
-        return kernels.slowdown(same), True
-    return kernels.slowdown(
-        kernels.like_work(profile, [times.profiles[at] for at in times.equals(row)])
-    ), False
+        return _Slowdown(kernels.slowdown(same), True, same)
+    return _Slowdown(kernels.slowdown(kernels.like_work(profile, equals)), False, same)
 
 
 def has_busy_experts(times: StepTimes, row: int) -> bool:
     """Whether their kernels are half of its excess."""
-    differences = kernels.all_work(
-        times.profiles[row], [times.profiles[other] for other in times.equals(row)]
-    )
+    differences = kernels.all_work(times.profiles[row], times.profiles_of(times.equals(row)))
     own, theirs = _against_equals(times, times.compute, row)
     of_experts = (item for item in differences if kernels.OF_EXPERTS.search(item.name))
     return sum(item.own - item.usual for item in of_experts) >= (own - theirs) / 2
@@ -89,7 +89,7 @@ def _kernels(differences: Sequence[kernels.Difference]) -> list[Fact]:
 
 
 def slower_kernels(times: StepTimes, row: int) -> list[Fact]:
-    same, (factor, has_same_shapes) = _same_work(times, row), _slowdown(times, row)
+    factor, has_same_shapes, same = _slowdown(times, row)
     if not any(kernel.shapes for kernel in times.profiles[row].kernels) or factor == 1:
         return [Fact("slow.no_shapes"), *_kernels(same)]
     if has_same_shapes:
@@ -98,10 +98,9 @@ def slower_kernels(times: StepTimes, row: int) -> list[Fact]:
 
 
 def more_kernels(times: StepTimes, row: int, others: Sequence[int]) -> list[Fact]:
-    profiles = times.profiles
-    return (
-        _kernels(kernels.all_work(profiles[row], [profiles[other] for other in others])) if profiles else []
-    )
+    if not times.profiles:
+        return []
+    return _kernels(kernels.all_work(times.profiles[row], times.profiles_of(others)))
 
 
 def card_and_equal(times: StepTimes, culprits: Sequence[Process]) -> tuple[Profile, Profile]:
@@ -135,7 +134,7 @@ def stages(times: StepTimes) -> list[Fact]:
         facts.append(Fact("slow.no_equal", who=times.who(heaviest)))
     row = next((row for row in heaviest if _has_kernels(times, [row])), heaviest[0])
     if _has_kernels(times, [row]) and _has_kernels(times, lightest):
-        same = kernels.same_work(times.profiles[row], [times.profiles[other] for other in lightest])
+        same = kernels.same_work(times.profiles[row], times.profiles_of(lightest))
         factor = kernels.slowdown([item for item in same if item.shapes])
         if factor - 1 >= (by_work[0][0] / (by_work[-1][0] or 1) - 1) / 2:
             facts += [Fact("slow.stage_of_cards", factor=factor), Fact("slow.check_the_card")]

@@ -15,7 +15,9 @@ from gedump.records.facts import Fact
 from gedump.records.profiles import Profile
 
 _MUCH_WAITING = 0.4
+"""Of a step. If even the busiest rank waits so long, the cause lies outside these ranks."""
 _JITTERS = 1.5
+"""Uneven work must be this many times the jitter. A slow rank is held to its own scatter instead."""
 _UNRECORDED_WAIT = 1.5
 """A wait that left no record looks idle. It is hardly longer than this many times the delay behind it."""
 
@@ -34,7 +36,6 @@ def verdicts(times: StepTimes) -> Iterator[Finding]:
     """The greatest loss first."""
     smallest = losses.smallest_finding(times)
     found = [item for item in [*_among_equals(times), _heavy_stage(times)] if item.loss.time >= smallest]
-    # A slow rank is held to its own scatter. Uneven work has no such measure.
     sure = [item for item in found if item.cause == "slow_rank" or item.loss.time >= _JITTERS * times.jitter]
     for verdict in sorted(sure, key=lambda verdict: -verdict.loss.time):
         yield _finding(times, verdict)
@@ -173,14 +174,7 @@ def _without_a_loss(times: StepTimes) -> Iterator[Finding]:
         yield note(Fact("slow.hidden_sends"))
     waiting = float(times.waiting.mean())
     if times.missing_ranks and waiting >= losses.smallest_finding(times):
-        yield unchecked(
-            Fact(
-                "slow.may_wait",
-                file=times.files[0],
-                ranks=times.missing_ranks,
-                time=waiting,
-            )
-        )
+        yield unchecked(Fact("slow.may_wait", file=times.files[0], ranks=times.missing_ranks, time=waiting))
 
 
 def _checked(times: StepTimes) -> list[Fact]:

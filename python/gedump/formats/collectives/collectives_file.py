@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gedump.errors import FormatError
-from gedump.formats.collectives.recorder import place_of, rank_in, read_recordings
+from gedump.formats.collectives.recorder import is_final, place_of, rank_in, read_recordings
 from gedump.formats.collectives.torch_npu import STACK_ENDING, STATUS_NAME, read_stack, read_status
 from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.records.base import Record
@@ -71,7 +71,7 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
         if not isinstance(found, ReadError):
             yield from found
             continue
-        shows_no_hang = file.name.endswith(STACK_ENDING) or "_times" in file.name
+        shows_no_hang = file.name.endswith(STACK_ENDING) or is_final(file)
         record = unread(file, found, "nothing" if shows_no_hang else "collectives")
         if not STATUS_NAME.fullmatch(file.name) and (named := rank_in(file.name)):
             record.where = place_of(file, named[1])

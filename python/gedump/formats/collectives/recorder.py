@@ -89,12 +89,12 @@ def place_of(file: File, rank: int) -> Where:
     return Where(root, root.rpartition("/")[2], rank=rank, aliases=file.folder.aliases)
 
 
-def _is_final(file: File) -> bool:
+def is_final(file: File) -> bool:
     return bool(_OF_AN_END.match(file.name))
 
 
 def read_recordings(files: Sequence[File], is_json: Sequence[bool]) -> Iterator[CallTrace | ReadError]:
-    items = [(file.span, _is_final(file)) for file in files]
+    items = [(file.span, is_final(file)) for file in files]
     recordings = call_core(_core.read_flight_records, items, _Recording, LIBRARY_FOLDERS)
     for file, recording, json in zip(files, recordings, is_json, strict=True):
         named = rank_in(file.name)
@@ -122,7 +122,7 @@ def _trace(file: File, recording: _Recording, series: str, rank: int, *, is_json
     # torch_npu lists a group when its first call begins, and makes the entry after the set-up.
     is_early_torch_npu = recording.version in _EARLY_TORCH_NPU and not is_wrapped
     unused = [name for name in groups if name not in used and name.startswith("group_name_")]
-    trace = (FinalTrace if _is_final(file) else CallTrace)(
+    trace = (FinalTrace if is_final(file) else CallTrace)(
         file,
         place_of(file, rank),
         Moment(max((call.at.micros for call in calls), default=0)),

@@ -85,18 +85,14 @@ def _empty_profile(file: File) -> Profile:
     """With what the names tell. The files' own statements replace it."""
     folder = file.folder.location.removesuffix("/ASCEND_PROFILER_OUTPUT")
     root, name = posixpath.split(folder)
-    numbered, ranked, stamped = (
-        _NUMBERED.fullmatch(file.name),
-        _RANK.search(file.name),
-        _FOLDER.fullmatch(name),
-    )
-    rank = int(numbered[2]) if numbered else ranked and int(ranked[1])
+    numbered, stamped = _NUMBERED.fullmatch(file.name), _FOLDER.fullmatch(name)
+    rank = int(numbered[2]) if numbered else rank_named(file.name)
     where = Where(root, posixpath.basename(root), rank=rank, aliases=file.folder.aliases)
     return Profile(file, where, Moment(), folder=folder, host_name=stamped["host"] if stamped else "")
 
 
-def rank_of_folder(folder: str) -> int | None:
-    found = _RANK.search(posixpath.basename(folder))
+def rank_named(name: str) -> int | None:
+    found = _RANK.search(name)
     return int(found[1]) if found else None
 
 

@@ -42,22 +42,22 @@ _ONE_LOOK = 10**6
 def host_times(traces: Sequence[CallTrace], hosts: Collection[str]) -> StepTimes:
     """`hosts` are the folders that are known to hold the files of just one host."""
     by_rank = _of_each_rank(traces)
-    ranks = range(len(by_rank))
     calls = list(map(HostCalls, by_rank))
     step_ends = step_ends_of(calls)
     folders = [without_stall(own[0].where.root) for own in by_rank]
-    arrivals = _Arrivals(calls, step_ends, [folder if folder in hosts else None for folder in folders])
+    known = [folder if folder in hosts else None for folder in folders]
+    arrivals = _Arrivals(calls, step_ends, known)
     waits = waits_of(calls, arrivals.releases, step_ends)
-    waiting, length = np.zeros((2, len(ranks), len(step_ends[0]) - 1))
+    waiting, length = np.zeros((2, len(calls), len(step_ends[0]) - 1))
     for row, own in enumerate(calls):
         starts = own.rows["start"]
         bounds = (starts + waits[row])[step_ends[row]]
         waiting[row], length[row] = Intervals(starts, starts + waits[row]).covered(bounds), np.diff(bounds)
-    pipelines = connected(len(ranks), _senders(calls))
+    pipelines = connected(len(calls), _senders(calls))
     return StepTimes(
         processes=[
-            Process(rank=rank, host=own[0].where.host if folder in hosts else None)
-            for rank, own, folder in zip(ranks, by_rank, folders, strict=True)
+            Process(rank=rank, host=None if host is None else own[0].where.host)
+            for rank, (own, host) in enumerate(zip(by_rank, known, strict=True))
         ],
         files=[own[0].file.path for own in by_rank],
         compute=(length - waiting) / SECOND,

@@ -84,6 +84,9 @@ class StepTimes:
     def who(self, rows: Iterable[int]) -> list[Process]:
         return [self.processes[row] for row in rows]
 
+    def profiles_of(self, rows: Iterable[int]) -> list[Profile]:
+        return [self.profiles[row] for row in rows]
+
     @cached_property
     def stage_of(self) -> dict[int, int]:
         return {row: at for at, rows in enumerate(self.stages) for row in rows}

@@ -9,13 +9,13 @@ from statistics import fmean
 
 from markupsafe import Markup
 
-from gedump.report.html.chart import WIDTH, Tick
+from gedump.report.html.chart import HEIGHT, WIDTH, Tick
+from gedump.report.html.page import most_needed
 from gedump.report.results import Findings, RankStep, WaitLink
 from gedump.report.wording import listed, time
 
 _MAX_ROWS = 32
 _MAX_NAMED = 12
-_HEIGHT = 220
 _Parts = tuple[float, float, float]
 
 
@@ -58,10 +58,10 @@ def steps_view(findings: Findings) -> StepsView | None:
     culprits = set(failure.conclusion.culprit_ranks if failure else ())
     longest, is_large = max(sum(_parts(item)) for item in ranks) or 1, len(ranks) > _MAX_ROWS
     rows = [_row(own, culprits, longest) for own in (_folded(ranks, culprits) if is_large else zip(ranks))]
-    shown = sorted(sorted(range(len(rows)), key=lambda at: not rows[at].is_culprit)[:_MAX_ROWS])
+    shown = most_needed(rows, _MAX_ROWS, lambda row: not row.is_culprit)
     return StepsView(
         parts=["compute", "idle", "waiting"] if ranks[0].source == "profile" else ["own time", "", "waiting"],
-        rows=[rows[at] for at in shown],
+        rows=shown,
         rows_left_out=len(rows) - len(shown),
         columns=_columns(ranks, culprits, longest) if is_large else None,
         waits=failure.waits if failure else [],
@@ -90,9 +90,9 @@ def _columns(ranks: list[RankStep], culprits: set[int], longest: float) -> Colum
     width = WIDTH / len(ranks)
 
     def outline(count: int) -> str:
-        tops = (_HEIGHT * (1 - sum(_parts(item)[:count]) / longest) for item in ranks)
+        tops = (HEIGHT * (1 - sum(_parts(item)[:count]) / longest) for item in ranks)
         edge = "".join(f"V{top:.0f}H{(at + 1) * width:.2f}" for at, top in enumerate(tops))
-        return Markup(f"M0 {_HEIGHT}{edge}V{_HEIGHT}z")
+        return Markup(f"M0 {HEIGHT}{edge}V{HEIGHT}z")
 
     marked = [at for at, item in enumerate(ranks) if item.rank in culprits]
     return Columns(
@@ -102,5 +102,5 @@ def _columns(ranks: list[RankStep], culprits: set[int], longest: float) -> Colum
             Tick(round((at + 0.5) * width, 1), str(ranks[at].rank))
             for at in range(0, len(ranks), -(-len(ranks) // 16))
         ],
-        y_ticks=[Tick(_HEIGHT * (1 - share), time(longest * share)) for share in (0, 0.25, 0.5, 0.75, 1)],
+        y_ticks=[Tick(HEIGHT * (1 - share), time(longest * share)) for share in (0, 0.25, 0.5, 0.75, 1)],
     )
