@@ -17,6 +17,7 @@ pub mod packed;
 pub mod parallel;
 pub mod pickle;
 pub mod profile;
+pub mod profiler_switch;
 pub mod recorder;
 pub mod scan;
 pub mod span;

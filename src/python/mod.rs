@@ -8,6 +8,7 @@ mod logs;
 mod mc2;
 mod op_mapping;
 mod pickles;
+mod profiler_switch;
 mod records;
 mod tensor_data;
 mod tensors;
@@ -42,6 +43,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     logs::register(module)?;
     mc2::register(module)?;
     op_mapping::register(module)?;
+    profiler_switch::register(module)?;
     records::register(module)?;
     tensor_data::register(module)?;
     tensors::register(module)

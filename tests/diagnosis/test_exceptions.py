@@ -95,3 +95,15 @@ def test_devices_that_fail_together_are_no_culprits_at_any_time_of_day(tmp_path,
     for device in range(8):
         write_fault(tmp_path, cast_arguments(), midnight + seconds * 10**6 + device * 250_000, device=device)
     assert gedump.analyze(tmp_path).conclusion.culprit_devices == []
+
+
+@pytest.mark.parametrize(
+    ("micros", "operators"), [(2000, ["block/cast"]), (600 * 10**6, ["block/cast", None])]
+)
+def test_the_dumps_of_cann_and_of_gedump_are_one_fault_with_a_name(cli, tmp_path, micros, operators):
+    write_fault(tmp_path, cast_arguments()[:1], HANG_TIME, op_name="block/cast", text="failed")
+    second = write_fault(tmp_path, cast_arguments(), HANG_TIME + micros, text="ub address out of bounds")
+    findings = gedump.analyze(tmp_path)
+    assert [report.op_name for report in findings.exceptions] == operators
+    assert str(second) in [citation.file for citation in findings.conclusion.evidence]
+    assert "ub address out of bounds" in cli("analyze", tmp_path).stdout

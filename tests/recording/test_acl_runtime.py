@@ -1,6 +1,9 @@
 import ctypes
+import os
 import subprocess
 import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -11,6 +14,15 @@ import gedump
 from gedump import AclRuntime, DumpConfig, ModelDumpInfo, ModelDumpManager, Om2TaskInfo, Om2Tensor
 from gedump.formats.cann.op_mapping import OpMappingInfo
 
+_PRELUDE = """
+import ctypes, json, gedump
+from gedump import ModelDumpManager
+cann, runtime = ctypes.CDLL("./libacl_rt.so"), gedump.AclRuntime(library_dir=".")
+cann.create_model.restype = ctypes.c_void_p
+def set_dump(**settings):
+    cann.set_dump(json.dumps({"dump": {"dump_path": ".", **settings}}).encode(), 1)
+"""
+
 
 class Cann:
     def __init__(self, folder, name="libacl_rt.so", *flags):
@@ -19,6 +31,25 @@ class Cann:
             ["cc", "-shared", "-fPIC", "-w", *flags, source, "-o", folder / name, "-lpthread"], check=True
         )
         self.folder, self.library = folder, ctypes.CDLL(str(folder / name))
+        self.library.create_model.restype = ctypes.c_void_p
+
+    def model(self):
+        return ModelDumpInfo(1, "m", rt_model_handle=self.library.create_model())
+
+    def watching_overflow(self, runtime):
+        config = DumpConfig.from_dict({"dump": {"dump_path": str(self.folder), "dump_debug": "on"}})
+        manager = ModelDumpManager(1, config=config, runtime=runtime)
+        runtime.get_device()
+        manager.set_model_dump_info(model := self.model())
+        manager.dispatch_dump_info()
+        return manager, model
+
+    def run(self, script, **environment):
+        """In a process of its own, for what is process-wide and for what may end the process."""
+        command = [sys.executable, "-c", _PRELUDE + textwrap.dedent(script)]
+        return subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, env=os.environ | environment
+        )
 
     def cell(self, name, kind=ctypes.c_int):
         return kind.in_dll(self.library, name)
@@ -65,7 +96,7 @@ def test_strided_copies_stay_within_the_limits(cann, count, length, stride, copi
         assert (cann.cell("copies_2d").value, runtime.get_device()) == (copies, 3)
         cann.cell("has_2d").value = 0
         assert np.array_equal(runtime.read_strided(addr, 2, length, stride), expected[: 2 * length])
-        with pytest.raises(OSError, match="aclrtMemcpy failed with 107000: refused"):
+        with pytest.raises(OSError, match="aclrtMemcpy failed with 107000: aclrtMemcpy refused"):
             runtime.read(addr + 1, source.size)
         runtime.free(addr)
     assert cann.held() == [0, 0, 0, 0]
@@ -77,7 +108,8 @@ def test_overflow_is_registered_loaded_and_undone(cann):
         AclRuntime(library_dir=cann.folder) as runtime,
         ModelDumpManager(1, config=config, runtime=runtime) as manager,
     ):
-        manager.set_model_dump_info(ModelDumpInfo(1, "m", rt_model_handle=1 << 40))
+        runtime.get_device()
+        manager.set_model_dump_info(cann.model())
         assert (cann.cell("debug_mode").value, cann.cell("last_policy").value) == (3, 0x1000)
         manager.dispatch_dump_info()
         (task,) = cann.mapping().task
@@ -123,16 +155,136 @@ def test_beside_torch_npu_it_leaves_start_up_and_the_device_alone(cann, monkeypa
     assert cann.held() == [0, 0, 0, 0]
 
 
-def test_the_dump_server_runs_while_a_model_dumps(cann):
-    config = DumpConfig.from_dict({"dump": {"dump_path": str(cann.folder), "dump_debug": "on"}})
+def test_the_dump_server_runs_until_its_last_user_closes(cann):
+    config = DumpConfig.from_dict({"dump": {"dump_path": str(cann.folder), "dump_list": [{}]}})
+    running = []
+    with AclRuntime(library_dir=cann.folder) as first, AclRuntime(library_dir=cann.folder) as second:
+        for runtime in first, second:
+            with ModelDumpManager(1, config=config, runtime=runtime) as manager:
+                manager.add_om2_task_info(Om2TaskInfo("a", "A"))
+                manager.dispatch_dump_info()
+        for runtime in first, second:
+            runtime.close()
+            running.append(cann.cell("server_references").value > 0)
+    assert running == [True, False]
+
+
+def test_closing_leaves_the_dump_of_the_application_on(cann):
+    with AclRuntime(library_dir=cann.folder) as runtime:
+        cann.watching_overflow(runtime)[0].clear()
+        assert cann.library.aclmdlInitDump() == 0
+        cann.library.set_dump(b"{}", 1)
+    assert (cann.cell("dump_bits").value, cann.cell("server_references").value) == (1, 1)
+
+
+def test_after_the_application_has_ended_its_dump_the_server_is_started_again_and_shared(cann):
+    with AclRuntime(library_dir=cann.folder) as runtime:
+        manager, _ = cann.watching_overflow(runtime)
+        cann.library.aclmdlInitDump()
+        assert cann.library.aclmdlFinalizeDump() == 0
+        manager.dispatch_dump_info()
+        assert cann.cell("server_references").value > 0
+        manager.clear()
+        cann.library.aclmdlInitDump()
+    assert cann.cell("server_references").value == 1
+
+
+def test_a_start_after_the_application_has_finalized_is_an_error_and_no_abort(cann):
+    result = cann.run("""
+        cann.aclInit(b"acl.json"), cann.aclFinalize()
+        runtime.get_device()""")
+    assert (result.returncode, "DeviceError: aclInit failed with 100000" in result.stderr) == (1, True)
+
+
+def test_clearing_a_model_of_another_device_keeps_the_context_of_the_application(cann):
+    with AclRuntime(1, library_dir=cann.folder) as runtime:
+        manager, _ = cann.watching_overflow(runtime)
+        own = cann.library.create_context(0)
+        manager.clear()
+        assert (cann.library.current_context(), cann.held()[2:]) == (own, [0, 0])
+
+
+def test_another_thread_clears_a_model_in_the_context_that_registered_it(cann):
+    cann.library.create_context(2)
+    with AclRuntime(library_dir=cann.folder) as runtime, ThreadPoolExecutor() as pool:
+        manager, _ = cann.watching_overflow(runtime)
+        pool.submit(manager.clear).result()
+    assert (cann.held(), cann.cell("has_freed_a_registered_buffer").value) == ([0, 0, 0, 0], 0)
+
+
+def test_a_buffer_that_is_still_registered_is_freed_only_by_a_later_clear(cann, caplog):
+    with AclRuntime(library_dir=cann.folder) as runtime:
+        manager, _ = cann.watching_overflow(runtime)
+        cann.cell("debug_refusal").value = 507899
+        manager.clear()
+        assert ("507899" in caplog.text, cann.cell("has_freed_a_registered_buffer").value) == (True, 0)
+        cann.cell("debug_refusal").value = 0
+        manager.clear()
+    assert cann.held() == [0, 0, 0, 0]
+
+
+def test_a_model_that_went_with_its_context_leaves_nothing_behind(cann):
+    own = cann.library.create_context(2)
+    with AclRuntime(library_dir=cann.folder) as runtime:
+        manager, model = cann.watching_overflow(runtime)
+        cann.library.destroy_model(ctypes.c_void_p(model.rt_model_handle))
+        cann.library.destroy_context(own)
+        manager.clear()
+    assert (cann.mapping().flag, cann.held()) == (0, [0, 0, 0, 0])
+
+
+@pytest.mark.parametrize("device", [0, 1])
+def test_the_context_of_the_application_outlasts_a_runtime(cann, device):
+    own = cann.library.create_context(0)
+    with AclRuntime(device, library_dir=cann.folder) as runtime:
+        assert (runtime.get_device(), cann.library.current_context() == own) == (device, device == 0)
+    assert (cann.library.current_context(), cann.held()) == (own, [0, 0, 0, 0])
+
+
+def test_a_small_number_is_refused_as_a_model_handle(cann):
+    result = cann.run("""
+        config = gedump.DumpConfig.from_dict({"dump": {"dump_path": ".", "dump_debug": "on"}})
+        manager = ModelDumpManager(1, config=config, runtime=runtime)
+        manager.set_model_dump_info(gedump.ModelDumpInfo(1, rt_model_handle=1))""")
+    assert (result.returncode, "needs the handle of a loaded model" in result.stderr) == (1, True)
+
+
+def test_a_skipped_argument_does_not_cost_the_brief_dump_of_cann(cann):
+    config = DumpConfig.from_dict({"dump": {"dump_scene": "aic_err_brief_dump"}})
+    slots = [gedump.Om2L0ArgSlotInfo(gedump.Om2L0ArgKind.PLACEHOLDER)]
+    with AclRuntime(library_dir=cann.folder) as runtime:
+        task = Om2TaskInfo(l0_exception_dump_info=gedump.Om2L0TaskRawInfo(args=slots))
+        ModelDumpManager(1, config=config, runtime=runtime).preprocess_om2_task_info(task)
+    assert (cann.cell("ring", ctypes.c_uint64 * 2)[1], cann.library.would_write_brief_dump()) == (1, 1)
+
+
+def test_a_manager_that_is_alive_at_exit_is_unloaded(cann):
+    result = cann.run("""
+        config = gedump.DumpConfig.from_dict({"dump": {"dump_path": ".", "dump_debug": "on"}})
+        manager = ModelDumpManager(1, config=config, runtime=runtime)
+        runtime.get_device()
+        manager.set_model_dump_info(gedump.ModelDumpInfo(1, rt_model_handle=cann.create_model()))
+        manager.dispatch_dump_info()
+        ctypes.c_int.in_dll(cann, "reports_leaks").value = 1""")
+    assert (result.returncode, result.stderr, result.stdout) == (0, "", "0 buffers are left\n")
+
+
+def test_closing_does_every_step_though_one_is_already_undone(cann):
+    runtime = AclRuntime(0, library_dir=cann.folder)
+    cann.watching_overflow(runtime)[0].clear()
+    cann.library.aclrtResetDeviceForce(0)
+    runtime.close()
+    assert (cann.held(), cann.cell("server_references").value) == ([0, 0, 0, 0], 0)
+    assert "not loaded" in repr(runtime)
+
+
+def test_an_error_does_not_begin_with_a_failure_that_was_ignored(cann):
+    cann.library.aclInit(b"")
     with (
         AclRuntime(library_dir=cann.folder) as runtime,
-        ModelDumpManager(1, config=config, runtime=runtime) as manager,
+        pytest.raises(OSError, match=r"aclrtMalloc failed with 100000: aclrtMalloc refused\.$"),
     ):
-        manager.set_model_dump_info(ModelDumpInfo(1, "m", rt_model_handle=1))
-        manager.dispatch_dump_info()
-        assert cann.cell("has_server").value == 1
-    assert cann.cell("has_server").value == 0
+        runtime.malloc(0)
 
 
 def test_a_model_on_another_device_gets_a_warning(cann, caplog):
@@ -149,31 +301,77 @@ def test_a_model_on_another_device_gets_a_warning(cann, caplog):
     assert "device_id 0, but this thread is on device 2" in caplog.text
 
 
-_FOLLOWER = """
-import ctypes, json, gedump
-cann = ctypes.CDLL("./libacl_rt.so")
-def set_dump(**settings):
-    cann.set_dump(json.dumps({"dump": {"dump_path": ".", **settings}}).encode())
-def show():
-    print(manager.config.data_enabled, manager.config.overflow_enabled)
-cann.aclmdlInitDump()
-set_dump(dump_list=[{}])
-gedump.ModelDumpManager.global_init(runtime=gedump.AclRuntime(library_dir="."))
-manager = gedump.ModelDumpManager(1)
-show()
-set_dump(dump_debug="on")
-show()
-set_dump(dump_mode="wrong", dump_list=[{}])
-show()
-cann.aclmdlFinalizeDump()
-show()
-print(ctypes.c_uint32.in_dll(cann, "dump_module").value == 48)
-"""
-
-
 def test_global_init_follows_the_dump_switch_of_cann_and_the_process_ends_cleanly(cann):
-    result = subprocess.run(
-        [sys.executable, "-c", _FOLLOWER], cwd=cann.folder, capture_output=True, text=True
-    )
-    assert result.stdout.splitlines() == ["True False", "False True", "False True", "False False", "False"]
+    result = cann.run("""
+        def show():
+            print(manager.config.data_enabled, manager.config.overflow_enabled)
+        cann.aclmdlInitDump()
+        set_dump(dump_list=[{}])
+        ModelDumpManager.global_init(runtime=runtime)
+        manager = ModelDumpManager(1)
+        show()
+        set_dump(dump_debug="on")
+        show()
+        set_dump(dump_mode="wrong", dump_list=[{}])
+        show()
+        cann.aclmdlFinalizeDump()
+        show()
+        print(ctypes.c_int.in_dll(cann, "has_displaced_the_graph_engine").value)""")
+    assert result.stdout.splitlines() == ["True False", "False True", "False True", "False False", "0"]
     assert (result.returncode, "dump_mode" in result.stderr) == (0, True)
+
+
+def test_closing_keeps_the_process_wide_config(cann):
+    result = cann.run("""
+        config = gedump.DumpConfig.from_dict({"dump": {"dump_path": ".", "dump_list": [{}]}})
+        ModelDumpManager.global_init(config, runtime)
+        with ModelDumpManager(1) as manager:
+            manager.add_om2_task_info(gedump.Om2TaskInfo("a", "A"))
+            manager.dispatch_dump_info()
+        runtime.close()
+        print(manager.config.data_enabled)""")
+    assert (result.stdout, result.stderr) == ("True\n", "")
+
+
+@pytest.mark.parametrize(
+    ("start", "environment"),
+    [
+        ("cann.set_dump(b'', 4)", {"ASCEND_DUMP_SCENE": "aic_err_brief_dump"}),
+        ("set_dump(dump_scene='aic_err_detail_dump')", {}),
+    ],
+)
+def test_a_scene_that_cann_keeps_on_stays_on_without_a_warning(cann, start, environment):
+    script = f"""
+        cann.aclmdlInitDump(), {start}
+        ModelDumpManager.global_init(runtime=runtime)
+        cann.aclmdlFinalizeDump()
+        print(ModelDumpManager(1).config.exception_enabled)"""
+    result = cann.run(script, **environment)
+    assert (result.stdout, result.stderr) == ("True\n", "")
+
+
+def test_global_init_follows_the_switch_of_the_profiler_and_the_process_ends_cleanly(cann):
+    result = cann.run("""
+        def show(kind=None, bits=0, devices=1):
+            if kind:
+                cann.command_profiler(kind, ctypes.c_uint64(bits), devices)
+            manager.report_model_load_begin()
+            manager.add_om2_task_info(gedump.Om2TaskInfo("a", "A"))
+            print(*[record.kind for record in records])
+            records.clear()
+        records = []
+        ModelDumpManager.global_init(runtime=runtime)
+        ModelDumpManager.enable_profiling(records.append, tasks=False)
+        manager = ModelDumpManager(1)
+        show()
+        show(1, 0x800)
+        show(4)
+        show(2)
+        show(1, 1 << 63, devices=65)
+        show(1, 1 << 63 | 2)
+        show(3)
+        ModelDumpManager.enable_profiling(records.append, model_load=False)
+        show()""")
+    load, task = "model_load", "basic_info"
+    assert result.stdout.splitlines() == [load, task, task, "", "", f"{load} {task}", "", task]
+    assert (result.returncode, result.stderr) == (0, "")

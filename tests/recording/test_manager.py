@@ -134,7 +134,7 @@ def test_whichever_call_fails_nothing_leaks(mode):
             break
         failed = runtime.calls[failing][0]
         assert status in ((507899,) if failed == "report_argument_sizes" else (Status.RT_FAILED, None))
-        assert runtime.held() == (failed == "debug_unregister"), (failing, failed)
+        assert runtime.held() == 0, (failing, failed)
     assert (failing > 1, runtime.held()) == (True, 0)
 
 
@@ -247,7 +247,7 @@ def test_size_words(scene, prints):
     ModelDumpManager(1, config=config_of({"dump_scene": scene}), runtime=runtime).preprocess_om2_task_info(
         task
     )
-    words = [11, 12, prints * 4 << 56 | 13, 13, 4 << 56 | 64, 3 << 56 | 2, 1 << 56]
+    words = [11, 12, prints * 4 << 56 | 13, 13, 4 << 56 | 64, 3 << 56 | 2, 0]
     assert runtime.calls == ([("report_argument_sizes", words)] if prints or "norm" not in scene else [])
 
 

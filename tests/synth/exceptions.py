@@ -10,7 +10,7 @@ from synth.operators import message, shape_message
 HEX = "[AIC_INFO] args(0 to 8) after execute:0x12d340000400, 0x12c200000000, 0, 0xa5a5a5a500000000, \n"
 
 
-def write_fault(root, arrays, time, *, task=2, stream=11, device=0, text=HEX):
+def write_fault(root, arrays, time, *, task=2, stream=11, device=0, text=HEX, op_name=""):
     """Every argument is an input without a dtype, and the tiling data comes last."""
     inputs = [
         message((3, shape_message(array.shape)), (5, array.nbytes), (10, at), (11, 1))
@@ -18,6 +18,7 @@ def write_fault(root, arrays, time, *, task=2, stream=11, device=0, text=HEX):
     ]
     inputs.append(message((5, 32), (10, len(arrays)), (11, 7)))
     header = message((1, "2.0"), (2, time), *((4, item) for item in inputs), (9, text))
+    header += message((6, op_name)) if op_name else b""
     path = root / "extra-info" / "data-dump" / str(device) / f"exception_info.{stream}.{task}.{time}"
     path.parent.mkdir(parents=True, exist_ok=True)
     payloads = b"".join(array.tobytes() for array in arrays) + b"\1" * 32

@@ -142,12 +142,13 @@ def failed_tasks(run: Run) -> Iterator[Finding]:
     for task in inspected(faults, run):
         fault, where, kernels = task.fault, task.fault.where, [kernel.name for kernel in task.kernels]
         inferred = [Fact("exception.kernel_inferred", kernels=kernels)] if kernels else []
+        second = [Fact("exception.second_file", file=fault.second_file.path)] if fault.second_file else []
         yield Finding(
             rule=failed_tasks.__name__,
             cause="exception",
             level=Level.FAILED_TASK,
             certainty="inferred" if kernels else "shown",
-            facts=[Fact("exception.task_failed"), *inferred, *task.oddities()],
+            facts=[Fact("exception.task_failed"), *inferred, *second, *task.oddities()],
             culprits=[Process(rank=where.rank, host=where.host, device=where.device)] if is_alone else [],
             operator=fault.op_name or operator_of(kernels),
             at=fault.at,

@@ -33,7 +33,7 @@ from gedump.job.profiles import profile_parts
 from gedump.job.ranks import RankSource, take_ranks_from_logs
 from gedump.job.starts import starts_of
 from gedump.job.store import Store
-from gedump.job.tasks import FailedTasks
+from gedump.job.tasks import FailedTasks, one_for_each_fault
 from gedump.records.base import KernelInfo, Overflow, Record, TaskFault, Unread
 from gedump.records.checks import CheckState
 from gedump.records.collectives import CallTrace, FinalTrace, PythonStack
@@ -140,7 +140,8 @@ def _runs_of_launch(store: Store) -> list[Run]:
     source: RankSource = "rank_table" if store.table else "assumed"
     if not store.table and take_ranks_from_logs([*store.of(RankState), *store.of(TaskFault)], processes):
         source = "logs"
-    faults, tasks = store.of(TaskFault), FailedTasks(store.of(TaskFault))
+    faults = one_for_each_fault(store.of(TaskFault))
+    tasks = FailedTasks(faults)
     bursts = _join_by_task(by_time(faults), runs, lambda run: _named_in_logs(run, tasks))
     _join_all(mc2_parts(store.of(RankState), faults, store.of(Unread), source), runs, store)
     bursts = _join_by_task(bursts, runs, lambda run: tasks.written_with(run.mc2_states))

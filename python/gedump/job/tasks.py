@@ -6,6 +6,8 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from gedump.job import clocks
 from gedump.job.processes import ProcessLog
 from gedump.job.ranks import device_of
@@ -16,6 +18,7 @@ from gedump.records.where import Moment
 
 _WRITING_SECONDS = 900
 """Writing a task's files can take minutes."""
+_SAME_FAULT_SECONDS = 60
 _TASK_IDS = 1 << 16
 """Task ids have 16 bits in one place and more in another."""
 
@@ -27,7 +30,8 @@ class FailedTasks:
         self._by_name: dict[str, list[TaskFault]] = defaultdict(list)
         self._by_task: dict[tuple[int | None, int], list[TaskFault]] = defaultdict(list)
         for fault in faults:
-            self._by_name[fault.file.name].append(fault)
+            for file in filter(None, (fault.file, fault.second_file)):
+                self._by_name[file.name].append(fault)
             self._by_task[fault.where.device, (fault.task_id or 0) % _TASK_IDS].append(fault)
 
     def named_in(self, fields: Fields, process: ProcessLog, at: Moment) -> TaskFault | None:
@@ -51,6 +55,29 @@ class FailedTasks:
             for fault in self._by_task.get((state.where.device, (state.task_id or 0) % _TASK_IDS), [])
             if _is_same_task(fault, state)
         ]
+
+
+def one_for_each_fault(faults: Sequence[TaskFault]) -> list[TaskFault]:
+    """CANN and gedump may both dump a failed task. Only gedump's file names the operator, so that leads."""
+
+    def task_of(fault: TaskFault) -> object:
+        return device_of(fault.where), fault.stream_id, (fault.task_id or 0) % _TASK_IDS
+
+    unnamed = defaultdict(list)
+    for fault in faults:
+        if not fault.op_name:
+            unnamed[task_of(fault)].append(fault)
+    merged = {fault.file: fault for fault in faults}
+    for fault in faults:
+        if not fault.op_name or not (others := unnamed.get(task_of(fault))):
+            continue
+        second = min(others, key=lambda other: clocks.distance(other.at, fault.at))
+        if clocks.distance(second.at, fault.at) <= _SAME_FAULT_SECONDS:
+            others.remove(second)
+            del merged[second.file]
+            message = f"{fault.message}\n{second.message}".strip()
+            merged[fault.file] = replace(fault, message=message, second_file=second.file)
+    return list(merged.values())
 
 
 def _is_same_task(fault: TaskFault, state: RankState) -> bool:

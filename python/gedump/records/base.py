@@ -149,6 +149,8 @@ class TaskFault(Record):
     """The time in the file's name, which may be local. `at` is that of the header."""
     arguments: list[KernelArgument]
     message: str
+    second_file: File | None = None
+    """CANN's own dump of the same fault, which names no operator."""
 
     def summary(self) -> Fact:
         return Fact("files.exception", operator=self.op_name, arguments=len(self.arguments))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import TypeAlias
 
 from gedump.errors import Status, StatusError
+from gedump.recording.runtime.acl import AclRuntime
 from gedump.recording.runtime.protocol import Runtime
 
 log = logging.getLogger("gedump")
+WayBack: TypeAlias = Callable[[], AbstractContextManager[None]]
 
 
 @contextmanager
@@ -30,9 +34,15 @@ def only_logged(purpose: str) -> Iterator[None]:
         log.warning("cannot %s: %s", purpose, error)
 
 
+def way_back(runtime: Runtime) -> WayBack:
+    """What was set up in one place is undone there, whichever thread does it. For CANN, that is a context."""
+    if isinstance(runtime, AclRuntime):
+        return runtime.way_back()
+    return partial(_on_device, runtime, runtime.get_device())
+
+
 @contextmanager
-def on_device(runtime: Runtime, device_id: int) -> Iterator[None]:
-    """What was set up on one device is undone there, whichever thread does it."""
+def _on_device(runtime: Runtime, device_id: int) -> Iterator[None]:
     previous = runtime.get_device()
     if previous != device_id:
         runtime.set_device(device_id)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gedump.errors import ArgumentError, StatusError
 from gedump.formats.cann.op_mapping import LOAD, UNLOAD, OpMappingInfo, Task
 from gedump.recording.config.dump_config import DumpConfig
-from gedump.recording.manager.calls import Allocations, device_calls, on_device
+from gedump.recording.manager.calls import Allocations, WayBack, device_calls, way_back
 from gedump.recording.manager.messages import task_messages
 from gedump.recording.manager.tasks import SavedTask
 from gedump.recording.runtime.protocol import Runtime
@@ -20,8 +20,8 @@ class DataDump:
         """Each with whether it is watched for overflow."""
         self.step = 0
         self._step_cell = 0
-        self._loaded: tuple[int, int, bytes] | None = None
-        """The device, the message's buffer, and the message that undoes it."""
+        self._loaded: tuple[WayBack, int, bytes] | None = None
+        """Where the message was loaded, its buffer, and the message that undoes it."""
 
     def load(self, config: DumpConfig, model: ModelDumpInfo, debug_task: Task | None) -> None:
         settings, model_name = config.settings, model.model_name or ""
@@ -33,7 +33,7 @@ class DataDump:
             return
         self.unload()
         with device_calls("load the dump message"):
-            device = self._runtime.get_device()
+            back = way_back(self._runtime)
             if not model.step_id_addr:
                 self._step_cell = self._buffers.holding(self.step.to_bytes(8, "little"))
             mapping = OpMappingInfo(
@@ -58,19 +58,21 @@ class DataDump:
             except BaseException:
                 self._buffers.free(buffer)
                 raise
-            self._loaded = device, buffer, undo
+            self._loaded = back, buffer, undo
 
     def unload(self) -> None:
         """The device reads our buffers until it is told to stop, so they stay if that fails."""
         if self._loaded:
-            device, buffer, undo = self._loaded
+            back, buffer, undo = self._loaded
             # The undoing message is the shorter one, so unloading needs no new memory.
-            with device_calls("unload the dump message"), on_device(self._runtime, device):
+            with device_calls("unload the dump message"), back():
                 self._runtime.write(buffer, undo)
                 self._runtime.load_dump_info(buffer, len(undo))
                 self._loaded = None
+                self._buffers.free_all()
+        else:
+            self._buffers.free_all()
         self._step_cell = 0
-        self._buffers.free_all()
 
     def next_step(self) -> int:
         if self._step_cell:

@@ -43,7 +43,7 @@ class ModelDumpManager:
     def global_init(config: ConfigSource | None = None, runtime: Runtime | None = None) -> None:
         """Resets the process-wide config to `config`, else to `enable_dump`'s, else to the environment.
 
-        With an `AclRuntime`, the config then follows CANN's own dump switch.
+        With an `AclRuntime`, the config and the profiling then follow CANN's own switches.
         """
         process.reset(config, runtime)
 

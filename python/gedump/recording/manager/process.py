@@ -8,12 +8,12 @@ from typing import TypeAlias
 
 from gedump.errors import ConfigError, StatusError
 from gedump.recording.config.dump_config import DumpConfig
-from gedump.recording.config.rules import BRIEF, NORM
+from gedump.recording.config.rules import BRIEF, DETAIL, NORM
 from gedump.recording.config.schema import parse_json
 from gedump.recording.manager.calls import log, only_logged
 from gedump.recording.manager.profiling import Profiler
 from gedump.recording.runtime.acl import AclRuntime
-from gedump.recording.runtime.acl_dump_switch import follow_dump_switch
+from gedump.recording.runtime.acl_switches import CONFIG_MODULE, follow_dump_switch, follow_profiler_switch
 from gedump.recording.runtime.host import HostRuntime
 from gedump.recording.runtime.protocol import Runtime
 
@@ -42,7 +42,11 @@ class ProcessSettings:
             raise _RefusedConfig(str(error)) from None
         if isinstance(runtime, AclRuntime):
             with only_logged("follow CANN's dump switch"):
-                follow_dump_switch(runtime.library(), self._enable_from_cann, self.disable)
+                follow_dump_switch(
+                    runtime.library(), CONFIG_MODULE, self._enable_from_cann, self._disable_from_cann
+                )
+            with only_logged("follow the switch of CANN's profiler"):
+                follow_profiler_switch(runtime.library())
         with self._lock:
             self._config, self._runtime = loaded or self._enabled, runtime or self._runtime
 
@@ -60,7 +64,7 @@ class ProcessSettings:
         scene = next((scene for bit, scene in _SCENE_BITS.items() if switch & bit), None)
         document = {"dump": {"dump_scene": scene}} if scene else {}
         config = DumpConfig.from_dict(document) if source is None else as_config(source)
-        if config.scene_variable and config.settings.asks_for_a_dump:
+        if source is not None and config.scene_variable and config.settings.asks_for_a_dump:
             log.warning(
                 "%s is set, so its exception dump stays on in place of the config's", config.scene_variable
             )
@@ -71,6 +75,12 @@ class ProcessSettings:
     def _enable_from_cann(self, text: bytes, switch: int) -> None:
         with only_logged("apply the dump config that CANN was given"):
             self.enable(DumpConfig.from_dict(parse_json(text)) if text else None, switch)
+
+    def _disable_from_cann(self) -> None:
+        """CANN keeps the detail scene and a scene from the environment on, and never announces them again."""
+        config = self._enabled
+        if not config or not (config.scene_variable or config.exception_scene == DETAIL):
+            self.disable()
 
     def disable(self) -> None:
         with self._lock:

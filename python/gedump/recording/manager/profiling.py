@@ -8,12 +8,16 @@ from typing import Any
 
 import msgspec
 
+from gedump._core import profiler_switch
 from gedump.recording.manager.calls import only_logged
 from gedump.recording.manager.tasks import SavedTask
 from gedump.recording.runtime.records import ANY_ID, ModelDumpInfo
 
 _MODEL_LEVEL, _NODE_LEVEL = 15000, 10000
 _TENSORS_PER_RECORD, _MAX_DIMS, _NAMES_PER_RECORD = 5, 8, 8
+_LOAD_BITS = 1 << 63
+_TASK_BITS = 0x2 | 0x800 | 1 << 31
+"""The two levels of task times, and the details of operators."""
 _ENGINES = {
     **dict.fromkeys((0, 26, 44, 47, 48, 50), "AI_CORE"),
     5: "AI_CPU",
@@ -37,6 +41,13 @@ class Profiler(msgspec.Struct, frozen=True):
     subscriber: Callable[[ProfilingRecord], object]
     model_load: bool
     tasks: bool
+    commands: int = msgspec.field(default_factory=lambda: profiler_switch()[0])
+    """How often CANN's profiler had started or stopped when the subscriber came."""
+
+    def _is_on(self, asked: bool, needed_bits: int) -> bool:
+        """CANN's profiler decides while it runs, and after its next stop."""
+        commands, bits = profiler_switch()
+        return bool(bits & needed_bits) if bits or commands != self.commands else asked
 
     def _send(self, records: Iterator[ProfilingRecord]) -> None:
         # Profiling must never cost a model its load.
@@ -45,11 +56,11 @@ class Profiler(msgspec.Struct, frozen=True):
                 self.subscriber(record)
 
     def report_load(self, model: ModelDumpInfo, is_end: bool) -> None:
-        if self.model_load:
+        if self._is_on(self.model_load, _LOAD_BITS):
             self._send(_load_records(model, is_end))
 
     def report_task(self, task: SavedTask, model: ModelDumpInfo) -> None:
-        if self.tasks and task.info.task_type in _ENGINES:
+        if self._is_on(self.tasks, _TASK_BITS) and task.info.task_type in _ENGINES:
             self._send(_task_records(task, model))
 
 

@@ -7,7 +7,7 @@ from gedump.recording.manager.tasks import SavedTask
 from gedump.recording.runtime.records import Om2L0ArgKind as Kind, Om2L0TaskRawInfo
 
 _MAX_WORDS = 998
-_SKIPPED, _SHAPE, _SIZED = 1, 3, 4
+_SHAPE, _SIZED = 3, 4
 
 
 def _tagged(tag: int, value: int) -> int:
@@ -32,7 +32,8 @@ def size_words(task: SavedTask, info: Om2L0TaskRawInfo) -> list[int]:
         elif slot.kind in (Kind.TILING, Kind.SHAPE_INFO):
             words.append(_tagged(_SIZED if slot.kind == Kind.TILING else _SHAPE, slot.value))
         elif Kind.LEVEL1_DESC <= slot.kind <= Kind.EMPTY_ADDR:
-            words.append(_tagged(_SKIPPED, 0))
+            # The graph engine sends tag 1. CANN reads that as a list of pointers, and may write no file.
+            words.append(0)
         else:
             raise StatusError(
                 f"argument {number} of {task.name!r} has an unknown kind, or matches no tensor: {slot}"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from ctypes import byref, c_int32, c_uint32, c_uint64, c_void_p
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from ctypes import byref, c_uint32, c_uint64, c_void_p
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,16 @@ from numpy.typing import NDArray
 
 from gedump._core import gather
 from gedump.errors import DeviceError
+from gedump.recording.runtime.acl_contexts import Contexts, torch_npu
+from gedump.recording.runtime.acl_dump_server import DumpServer
 from gedump.recording.runtime.acl_library import UNSUPPORTED, AclLibrary, ExceptionCallback
 from gedump.recording.runtime.failures import Subscribers
 from gedump.recording.runtime.launches import remember_device
-from gedump.recording.runtime.protocol import FailureCallback, TaskFailure
+from gedump.recording.runtime.protocol import INVALID_PARAMETER, FailureCallback, TaskFailure
 
 _TO_DEVICE, _TO_HOST = 1, 2
 _ALREADY_INITIALIZED = 100002
+_LOWEST_ADDRESS = 1 << 16
 _MAX_WIDTH, _MAX_HEIGHT = 5_000_000, 5_242_880
 # CANN may still be inside a callback after it was unregistered, so none is ever freed.
 _callbacks: list[object] = []
@@ -33,8 +36,9 @@ class _ExtInfo(ctypes.Structure):
     _fields_ = (("words", c_void_p), ("index", c_uint32))
 
 
-def _torch_npu() -> Any:
-    return sys.modules["torch"].npu if "torch_npu" in sys.modules and "torch" in sys.modules else None
+def _address(array: NDArray[Any]) -> int:
+    """`array.ctypes` imports a module, which fails while Python shuts down."""
+    return int(array.__array_interface__["data"][0])
 
 
 def _check_range(addr: int, size: int) -> None:
@@ -57,22 +61,22 @@ class AclRuntime:
         self._lock = threading.RLock()
         self._loaded: AclLibrary | None = None
         self._initialized = False
-        self._owns_server = False
-        self._devices_set: list[int] = []
-        self._contexts: dict[int, int] = {}
+        self._contexts: Contexts
+        self._server: DumpServer | None = None
         self._subscribers = Subscribers()
-        self._unregister: Callable[[], None] | None = None
+        self._unregister: Callable[[], object] | None = None
 
     def library(self) -> AclLibrary:
         with self._lock:
             if not self._loaded:
                 # torch_npu must initialize first, or its own config is lost.
-                if npu := _torch_npu():
+                if npu := torch_npu():
                     npu.init()
                 library = AclLibrary(self._library_dir)
                 if not npu:
-                    library.call("aclInit", None, tolerate=_ALREADY_INITIALIZED)
-                self._loaded, self._initialized = library, not npu
+                    # CANN may abort on a null path, and treats an empty one as none.
+                    library.call("aclInit", b"", tolerate=_ALREADY_INITIALIZED)
+                self._loaded, self._initialized, self._contexts = library, not npu, Contexts(library)
                 if self._first_device is not None:
                     self.set_device(self._first_device)
             return self._loaded
@@ -83,29 +87,27 @@ class AclRuntime:
         return self.library()
 
     def get_device(self) -> int:
-        library, device = self.library(), c_int32()
-        if library.raw("aclrtGetDevice", byref(device)) != 0:
-            self.set_device(self._first_device or 0)
-            library.call("aclrtGetDevice", byref(device))
-        if device.value not in self._contexts and (context := self._context()):
-            self._contexts[device.value] = context
-        return device.value
+        self.library()
+        if context := self._contexts.current():
+            return context.device_id
+        self.set_device(device_id := self._first_device or 0)
+        return device_id
 
     def set_device(self, device_id: int) -> None:
-        library = self.library()
-        # torch_npu caches each thread's device, and would not notice a change behind its back.
-        if npu := _torch_npu():
-            npu.set_device(device_id)
-        else:
-            library.call("aclrtSetDevice", device_id)
-            self._devices_set.append(device_id)
-        if context := self._context():
-            self._contexts[device_id] = context
+        self.library()
+        self._contexts.set_device(device_id)
         remember_device(device_id)
 
-    def _context(self) -> int | None:
-        context = c_void_p()
-        return context.value if self.library().raw("aclrtGetCurrentContext", byref(context)) == 0 else None
+    def way_back(self) -> Callable[[], AbstractContextManager[None]]:
+        """The result puts any thread in this thread's present context, for the length of a `with` block."""
+        self.get_device()
+        context = self._contexts.current()
+
+        def go_back() -> AbstractContextManager[None]:
+            self.library()
+            return self._contexts.inside(context)
+
+        return go_back
 
     @property
     def soc_name(self) -> str:
@@ -114,7 +116,7 @@ class AclRuntime:
     def synchronize(self) -> None:
         library = self._acl()
         # torch_npu queues operators on the host, where ACL does not see them.
-        if npu := _torch_npu():
+        if npu := torch_npu():
             npu.synchronize()
         else:
             library.call("aclrtSynchronizeDevice")
@@ -137,7 +139,7 @@ class AclRuntime:
     def write(self, addr: int, data: Any) -> None:
         source = np.frombuffer(data, np.uint8)
         _check_range(addr, source.size)
-        self._acl().call("aclrtMemcpy", addr, source.size, source.ctypes.data, source.size, _TO_DEVICE)
+        self._acl().call("aclrtMemcpy", addr, source.size, _address(source), source.size, _TO_DEVICE)
 
     def read_strided(self, addr: int, block_count: int, block_len: int, src_stride: int) -> NDArray[Any]:
         if not block_count or not block_len:
@@ -154,7 +156,7 @@ class AclRuntime:
                     source, (height, width) = addr + row * src_stride + column, part.shape
                     library.call(
                         "aclrtMemcpy2d",
-                        part.ctypes.data,
+                        _address(part),
                         block_len,
                         source,
                         src_stride,
@@ -172,13 +174,15 @@ class AclRuntime:
     def load_dump_info(self, addr: int, size: int, statistics: Sequence[str] = ()) -> None:
         library = self._acl()
         with self._lock:
-            # Files reach the disk through a server on the host. A failure means that another user has
-            # started it.
-            if not self._owns_server and not _torch_npu() and library.has("aclmdlInitDump"):
-                self._owns_server = library.raw("aclmdlInitDump") == 0
+            self._server = self._server or DumpServer(library)
+            self._server.hold()
         library.call("rtDatadumpInfoLoad", addr, size)
 
     def debug_register(self, model_handle: int, mode: int, addr: int) -> tuple[int, int]:
+        # CANN follows the handle as a pointer.
+        if not _LOWEST_ADDRESS <= model_handle < 1 << 64:
+            message = f"a device needs the handle of a loaded model, and {model_handle} is none"
+            raise DeviceError(message, INVALID_PARAMETER)
         stream_id, task_id = c_uint32(), c_uint32()
         self._acl().call("rtDebugRegister", model_handle, mode, addr, byref(stream_id), byref(task_id))
         return stream_id.value, task_id.value
@@ -199,55 +203,41 @@ class AclRuntime:
             self._unregister = self._unregister or self._register(library)
         return self._subscribers.add(callback)
 
-    def _register(self, library: AclLibrary) -> Callable[[], None]:
+    def _register(self, library: AclLibrary) -> Callable[[], object]:
         """Not through `aclrtSetExceptionInfoCallback`, whose one slot another library may hold."""
         _callbacks.append(callback := ExceptionCallback(lambda info: self._on_failure(library, info)))
         if library.has("aclrtExceptionInfoCallbackRegister"):
             library.call("aclrtExceptionInfoCallbackRegister", callback)
-            return lambda: library.call("aclrtExceptionInfoCallbackUnregister", callback)
+            return partial(library.attempt, "aclrtExceptionInfoCallbackUnregister", callback)
         name = f"gedump{len(_callbacks)}".encode()
         library.call("rtRegTaskFailCallbackByModule", name, ctypes.cast(callback, c_void_p))
-        return lambda: library.call("rtRegTaskFailCallbackByModule", name, None)
+        return partial(library.attempt, "rtRegTaskFailCallbackByModule", name, None)
 
     def _on_failure(self, library: AclLibrary, info: int | None) -> None:
         device, stream, task, code = (
             library.raw(f"aclrtGet{field}FromExceptionInfo", info)
             for field in ("DeviceId", "StreamId", "TaskId", "ErrorCode")
         )
-        with self._borrowed_context(library, device):
+        # The thread is CANN's or the application's, so it gets its own context back.
+        with self._contexts.inside(self._contexts.last_seen.get(device)):
             self._subscribers.announce(
                 TaskFailure(device_id=device, stream_id=stream, task_id=task, error_code=code)
             )
 
-    @contextmanager
-    def _borrowed_context(self, library: AclLibrary, device_id: int) -> Iterator[None]:
-        """The callback's thread is CANN's or the user's, so it gets its own context back."""
-        previous, context = self._context(), self._contexts.get(device_id)
-        if context and context != previous:
-            library.raw("aclrtSetCurrentContext", context)
-        try:
-            yield
-        finally:
-            if previous and context != previous:
-                library.raw("aclrtSetCurrentContext", previous)
-
     def close(self) -> None:
-        """Gives back the references that this object took, and no others."""
+        """Gives back the references that this object took, and no others. Any of them may be gone already."""
         with self._lock:
             if not (library := self._loaded):
                 return
             if self._unregister:
                 self._unregister()
-            self._unregister = None
-            while self._devices_set:
-                library.call("aclrtResetDevice", self._devices_set.pop())
-            if self._owns_server:
-                self._owns_server = False
-                library.call("aclmdlFinalizeDump")
+            self._contexts.release()
+            if self._server:
+                self._server.release()
             # `aclFinalize` would tear CANN down under its other users.
-            if self._initialized and library.has("aclFinalizeReference"):
-                library.call("aclFinalizeReference", None)
-            self._loaded, self._contexts = None, {}
+            if self._initialized:
+                library.attempt("aclFinalizeReference", None)
+            self._loaded = self._server = self._unregister = None
 
     def __enter__(self) -> AclRuntime:
         return self

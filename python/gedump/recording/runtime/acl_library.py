@@ -18,14 +18,12 @@ REGISTER_DUMP_SWITCH = "_ZN3Adx21AdumpRegisterCallbackEjPFimPKciES3_"
 UNSUPPORTED = 207000
 
 _ACL_NAMES = ("libacl_rt.so", "libascendcl.so")
-_COMPANIONS = ("libruntime.so", "libascend_dump.so")
+_COMPANIONS = ("libruntime.so", "libascend_dump.so", "libprofapi.so")
 _ROOTS = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
 # Without declarations, ctypes would cut pointers and sizes to 32 bits.
 _ARGUMENTS: dict[str, list[Any]] = {
     "aclInit": [c_char_p],
     "aclFinalizeReference": [POINTER(c_uint64)],
-    "aclmdlInitDump": [],
-    "aclmdlFinalizeDump": [],
     "aclGetRecentErrMsg": [],
     "aclrtGetSocName": [],
     "aclrtSetDevice": [c_int32],
@@ -45,6 +43,9 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "rtDebugRegister": [c_void_p, c_uint32, c_void_p, POINTER(c_uint32), POINTER(c_uint32)],
     "rtDebugUnRegister": [c_void_p],
     "rtSetExceptionExtInfo": [c_void_p],
+    "AdxDataDumpServerInit": [],
+    "AdxDataDumpServerUnInit": [],
+    "MsprofRegisterCallback": [c_uint32, c_void_p],
     "AdumpGetSizeInfoAddr": [c_uint32, POINTER(c_uint32)],
     REGISTER_DUMP_SWITCH: [c_uint32, c_void_p, c_void_p],
 }
@@ -107,8 +108,21 @@ class AclLibrary:
             raise DeviceError(f"this release of CANN has no {name}", UNSUPPORTED)
         return self._functions[name](*arguments)
 
+    def _take_message(self) -> str:
+        """CANN keeps a failure's message until it is read, and would put it in front of the next one."""
+        message = self.raw("aclGetRecentErrMsg") if self.has("aclGetRecentErrMsg") else None
+        return (message or b"").decode(errors="replace").strip()
+
     def call(self, name: str, *arguments: object, tolerate: int = 0) -> None:
-        if (code := self.raw(name, *arguments)) not in (0, tolerate):
-            detail = self.raw("aclGetRecentErrMsg") if self.has("aclGetRecentErrMsg") else None
-            reason = f": {detail.decode(errors='replace').strip()}" if detail else ""
-            raise DeviceError(f"{name} failed with {code}{reason}", code)
+        if code := self.raw(name, *arguments):
+            message = self._take_message()
+            if code != tolerate:
+                raise DeviceError(f"{name} failed with {code}" + (f": {message}" if message else ""), code)
+
+    def attempt(self, name: str, *arguments: object) -> bool:
+        """For a call whose failure is no error: a question, or a step that may already be undone."""
+        try:
+            self.call(name, *arguments)
+        except DeviceError:
+            return False
+        return True
