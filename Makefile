@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := Cargo.toml Cargo.lock build.rs pyproject.toml $(shell find src proto -type f)
 
-.PHONY: demo test test-oldest-torch lint bench accuracy mutation
+.PHONY: demo test test-oldest-torch lint bench accuracy mutation catalogue
 
 demo: .venv/product
 	$(BIN)/gedump demo
@@ -34,6 +34,9 @@ accuracy: .venv/torch
 mutation: .venv/tools
 	$(BIN)/python benchmarks/mutation.py $(ONLY)
 
+catalogue: .venv/tools
+	$(BIN)/python scripts/catalogue.py
+
 .venv/torch: .venv/tools
 	$(BIN)/pip install --quiet --disable-pip-version-check torch transformers accelerate
 	touch $@
@@ -52,7 +55,7 @@ $(BIN)/pip:
 # Its own environment, which uses the core that `.venv` has built.
 .venv-oldest/torch: .venv/tools
 	$(PYTHON) -m venv .venv-oldest
-	$(BIN)/pip freeze --exclude-editable | grep -Ei '^(click|hypothesis|jinja2|lazy.loader|ml.dtypes|msgspec|numpy|psutil|pytest|rich|tomli)==' \
+	$(BIN)/pip freeze --exclude-editable | grep -Ei '^(click|hypothesis|jinja2|lazy.loader|ml.dtypes|msgspec|numpy|polib|psutil|pytest|rich|tomli)==' \
 		| .venv-oldest/bin/pip install --quiet --disable-pip-version-check -r /dev/stdin torch==2.5.1
 	echo $(abspath python) > "$$(.venv-oldest/bin/python -c 'import site; print(site.getsitepackages()[0])')/gedump.pth"
 	touch $@

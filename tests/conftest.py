@@ -1,4 +1,5 @@
 import json
+import os
 import tarfile
 from pathlib import Path
 
@@ -27,6 +28,9 @@ def data(tmp_path_factory):
 def clean_environment(monkeypatch):
     for name in ("ASCEND_DUMP_SCENE", "ASCEND_DUMP_PATH", "ASCEND_WORK_PATH", "NPU_COLLECT_PATH"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("LANGUAGE", "en")
+    if os.environ.get("LC_ALL", "").startswith("zh"):
+        monkeypatch.delenv("LC_ALL")
 
 
 @pytest.fixture

@@ -79,3 +79,4 @@ from .report.results import (
 )
 from .report.show.codes import explain as explain
 from .report.trace import trace_json as trace_json
+from .translation import language as language

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
+from typing import Any
 
 from gedump.diagnosis.diagnoses import diagnose
 from gedump.diagnosis.finding import Finding, Level
@@ -40,18 +42,47 @@ def analyze(
 
     With the address of a Dask `scheduler`, the paths are those that its workers see.
     """
-    roots, request, selection = as_list(paths), make_request(dtype, shape), Selection(op, ignore, step, rank)
+    filters = {"op": op, "ignore": ignore, "step": step, "rank": rank}
+    return examine(
+        paths,
+        rank_table=rank_table,
+        scheduler=scheduler,
+        progress=progress,
+        dtype=dtype,
+        shape=shape,
+        **filters,
+    )()
+
+
+def examine(
+    paths: Paths,
+    *,
+    rank_table: AnyPath | None,
+    scheduler: str | None,
+    progress: Progress | None,
+    dtype: object,
+    shape: Shape,
+    **filters: Any,
+) -> Callable[[], Findings]:
+    """Reads the files once. The result tells what was found, in the language of that moment."""
+    roots, request, selection = as_list(paths), make_request(dtype, shape), Selection(**filters)
     with closing(
         load_store(roots, request, selection, rank_table, scheduler=scheduler, progress=progress)
     ) as store:
         runs = split_into_runs(store)
         found = list(diagnose(runs))
         _add_clock_speeds(found, is_here=scheduler is None)
-        findings = findings_of(found, ranked(found), store, runs, roots[0])
         # On a cluster, the tensors stay on their hosts.
-        if findings.verdict and scheduler is None and (tensor := _first_bad_tensor(found)):
-            findings.verdict.spots = spots_of(bad_spots(tensor))
+        tensor = _first_bad_tensor(found) if scheduler is None else None
+        places = bad_spots(tensor) if tensor else None
+
+    def tell() -> Findings:
+        findings = findings_of(found, ranked(found), store, runs, roots[0])
+        if findings.verdict:
+            findings.verdict.spots = spots_of(places)
         return findings
+
+    return tell
 
 
 def _add_clock_speeds(found: list[Finding], *, is_here: bool) -> None:

@@ -19,6 +19,7 @@ from gedump.records.facts import Fact
 from gedump.report.comparison.results import Comparison, comparison_of
 from gedump.storage.batch import Progress
 from gedump.storage.writing import AnyPath
+from gedump.translation import tr
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -55,13 +56,40 @@ def compare(
     `min_cosine` or `max_distance` is given, it is the first that is past these limits, or that has NaN or Inf
     on one side only. Step n of mine stands against step n + `step_offset` of golden.
     """
+    limits = limits_of(min_cosine, max_distance)
+    filters = {"op": op, "ignore": ignore, "step": step, "rank": rank}
+    options: dict[str, Any] = {
+        "all_metrics": all_metrics,
+        "step_offset": step_offset,
+        "dtype": dtype,
+        "shape": shape,
+    }
+    return comparison_of(measure(mine, golden, limits, progress, **options, **filters))
+
+
+def limits_of(min_cosine: float = _MIN_COSINE, max_distance: float = _MAX_DISTANCE) -> Limits:
     if not (-1 <= min_cosine <= 1 and 0 <= max_distance < float("inf")):
         raise ArgumentError(
-            "the cosine limit must be from -1 to 1, and the distance limit finite and at least 0"
+            tr("the cosine limit must be from -1 to 1, and the distance limit finite and at least 0")
         )
     are_given = not (isinstance(min_cosine, _Default) and isinstance(max_distance, _Default))
-    limits = Limits(float(min_cosine), float(max_distance), are_given)
-    selection = Selection(op, ignore, step, rank)
+    return Limits(float(min_cosine), float(max_distance), are_given)
+
+
+def measure(
+    mine: Compared,
+    golden: Compared,
+    limits: Limits,
+    progress: Progress | None,
+    *,
+    all_metrics: bool,
+    step_offset: int,
+    dtype: object,
+    shape: Shape,
+    **filters: Any,
+) -> Comparer:
+    """Reads the files once. `comparison_of` then tells the result, in the language of that moment."""
+    selection = Selection(**filters)
     with ExitStack() as stack:
         sides = []
         for given, chosen in (mine, selection), (golden, selection.shifted(step_offset)):
@@ -70,7 +98,7 @@ def compare(
             sides.append(_side(given, request, chosen))
         comparer = Comparer(*sides, limits=limits, all_metrics=all_metrics)
         comparer.run(step_offset, progress)
-    return comparison_of(comparer)
+    return comparer
 
 
 def _side(given: Any, request: Request, selection: Selection) -> Side:

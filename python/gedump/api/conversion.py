@@ -37,6 +37,7 @@ from gedump.report.wording import say
 from gedump.storage.batch import Progress, ReadError, call_core
 from gedump.storage.file import File, Folder
 from gedump.storage.writing import AnyPath, naming, write_file
+from gedump.translation import tr
 
 _RAW_ROLES = {"buffer": "l1buffer", "workspace": "space"}
 _SLICE_MARKS = re.compile(r"_lxslice\d+(?=\.)|(?<=\.\d{16})\..*")
@@ -95,7 +96,7 @@ def convert(
     if not result.files and not result.problems:
         result.problems.append(
             Problem(
-                root, "no tensors found" if work else say(nothing_found(root, listing.endings(), request))
+                root, tr("no tensors found") if work else say(nothing_found(root, listing.endings(), request))
             )
         )
     return result
@@ -139,7 +140,7 @@ class _Converter:
         return path if self.taken[path] == 1 else self.place(file, f"{self.taken[path]}.{suffix}")
 
     def notice(self, file: File, tensor: Tensor, text: str) -> None:
-        self.result.notices.append(Problem(file.path, f"{tensor.role} {tensor.index} {text}"))
+        self.result.notices.append(Problem(file.path, f"{tr(tensor.role)} {tensor.index} {text}"))
 
     def add_dump(self, file: File, dump: Any) -> None:
         if isinstance(dump, ReadError):
@@ -159,7 +160,7 @@ class _Converter:
             name: item for name, item in getattr(dump, "arrays", {}).items() if item.state != "statistics"
         }
         if isinstance(dump, StatisticsDump) or (isinstance(dump, ModuleDump) and not saved):
-            self.result.notices.append(Problem(file.path, "holds statistics, not tensors"))
+            self.result.notices.append(Problem(file.path, tr("holds statistics, not tensors")))
         elif isinstance(dump, ArrayFile):
             for name, tensor in saved.items():
                 self.add_tensor(replace(file, name=os.path.splitext(file.name)[0]), tensor, escape(name))
@@ -196,19 +197,23 @@ class _Converter:
         dtype, target, suffix = dtype_named(tensor.dtype), None, name or f"{tensor.role}.{tensor.index}"
         if tensor.state != "intact":
             if tensor.state == "null":
-                self.notice(file, tensor, "has no data: its address was null")
+                self.notice(file, tensor, tr("has no data: its address was null"))
             return
         shape = tensor.shape
         if not dtype.bits:
             if tensor.role not in _RAW_ROLES:
-                self.notice(file, tensor, f"stays raw bytes: the encoding of {tensor.dtype} is not known")
+                self.notice(
+                    file,
+                    tensor,
+                    tr("stays raw bytes: the encoding of {dtype} is not known", dtype=tensor.dtype),
+                )
             shape = (tensor.size,)
             tensor = replace(tensor, dtype="UINT8", layout=Layout("ND", shape))
         elif self.target:
             try:
                 shape, target = _planned_shape(tensor.layout, tensor.dtype, self.target), self.target
             except ArgumentError as error:
-                self.notice(file, tensor, f"stays as stored: {error}")
+                self.notice(file, tensor, tr("stays as stored: {error}", error=error))
         shape = shape or (1,)
         if tensor.role in _RAW_ROLES:
             suffix, header = f"{_RAW_ROLES[tensor.role]}.{tensor.index}.bin", b""
@@ -227,7 +232,12 @@ class _Converter:
         for (file, conversion), failure in zip(self.queue, results, strict=True):
             written = os.fsdecode(conversion.out)
             if failure:
-                self.result.problems.append(Problem(file.path, f"cannot write {written}: {failure.message}"))
+                self.result.problems.append(
+                    Problem(
+                        file.path,
+                        tr("cannot write {written}: {message}", written=written, message=failure.message),
+                    )
+                )
             else:
                 self.result.files.append(written)
         self.queue = []

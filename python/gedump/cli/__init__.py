@@ -6,7 +6,7 @@ import click
 
 from gedump.cli.analyze import analyze
 from gedump.cli.capture import capture
-from gedump.cli.common import Commands
+from gedump.cli.common import Commands, lang_option
 from gedump.cli.compare import compare
 from gedump.cli.config import config
 from gedump.cli.convert import convert
@@ -25,6 +25,7 @@ from gedump.cli.shrink import shrink
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="gedump", prog_name="gedump")
+@lang_option
 def main() -> None:
     """Record and explain the dumps of Huawei Ascend NPUs.
 

@@ -9,20 +9,24 @@ import gedump
 from gedump.cli.common import (
     OutputFile,
     filter_options,
+    for_json,
     html_option,
-    json_on_failure,
     json_option,
+    lang_option,
+    once_in_each_language,
     print_json,
     progress_bar,
     raw_options,
     save,
     warn,
 )
+from gedump.translation import tr
 
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @json_option
+@lang_option
 @html_option
 @click.option(
     "--trace",
@@ -50,6 +54,7 @@ def analyze(
       gedump analyze - < pasted.txt
       gedump analyze host*/ --rank-table hccl.json --html report.html
     """
+    from gedump.api.analysis import examine
     from gedump.records.base import Problem
     from gedump.report.analysis.conclusion import cannot_tell
     from gedump.report.analysis.text import analysis_text
@@ -59,16 +64,17 @@ def analyze(
         problems = [Problem(paths[0], message)]
         return Findings(problems=problems, conclusion=cannot_tell(problems))
 
-    with json_on_failure(as_json, failed), progress_bar("Reading") as progress:
-        findings = gedump.analyze(paths, progress=progress, **options)
+    with for_json(as_json, failed), progress_bar(tr("Reading")) as progress:
+        tell = once_in_each_language(examine(paths, progress=progress, **options))
+        findings = tell()
     try:
         if html_file:
-            save(html_file, gedump.html_page(findings))
+            save(html_file, gedump.html_page(tell()))
         if trace_file:
             trace = gedump.trace_json(findings)
             save(trace_file, trace)
             if '"ph"' not in trace:
-                warn("the trace is empty: it needs MC2 dumps or Flight Recorder dumps")
+                warn(tr("the trace is empty: it needs MC2 dumps or Flight Recorder dumps"))
     finally:
         if as_json:
             print_json(findings)

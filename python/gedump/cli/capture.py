@@ -12,6 +12,7 @@ import click
 
 import gedump
 from gedump.cli.common import progress_bar, warn
+from gedump.translation import tr
 
 _MAX_NOTICES = 20
 
@@ -62,7 +63,7 @@ def _progress_once_loaded() -> Iterator[Callable[[int, int], None]]:
             nonlocal bar
             if done == 0:
                 stack.close()
-                bar = stack.enter_context(progress_bar("Dumping"))
+                bar = stack.enter_context(progress_bar(tr("Dumping")))
             if bar:
                 bar(done, total)
 

@@ -13,11 +13,13 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from gedump.errors import GedumpError
+from gedump.translation import LANGUAGES, current_language, language, language_of_locale
 
 if TYPE_CHECKING:
     from msgspec import Struct
@@ -29,9 +31,30 @@ _MAX_WARNINGS = 50
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 _TERMINATED = 143
+_Result = TypeVar("_Result")
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def _speak(ctx: click.Context, param: click.Parameter, name: str | None) -> None:
+    """A command keeps the language that was given before its name."""
+    if name or not ctx.parent:
+        ctx.with_resource(language(name or language_of_locale()))
+
+
+lang_option = click.option(
+    "--lang",
+    type=click.Choice(LANGUAGES, case_sensitive=False),
+    callback=_speak,
+    expose_value=False,
+    help="The language of text and pages; by default that of the locale.",
+)
+
+
+def once_in_each_language(tell: Callable[[], _Result]) -> Callable[[], _Result]:
+    told = cache(lambda name: tell())
+    return lambda: told(current_language())
 
 
 class OutputFile(click.Path):
@@ -128,16 +151,19 @@ def _message(error: BaseException) -> str:
 
 
 @contextmanager
-def json_on_failure(as_json: bool, result_for: Callable[[str], Struct]) -> Iterator[None]:
-    """A script that asked for JSON gets JSON, with the error's message in it."""
-    try:
+def for_json(as_json: bool, result_for: Callable[[str], Struct]) -> Iterator[None]:
+    """A script that asked for JSON gets it in English, and on an error with the message in it."""
+    if not as_json:
         yield
-    except (KeyboardInterrupt, click.ClickException):
-        raise
-    except BaseException as error:
-        if as_json:
+        return
+    with language("en"):
+        try:
+            yield
+        except (KeyboardInterrupt, click.ClickException):
+            raise
+        except BaseException as error:
             print_json(result_for(_message(error)))
-        raise
+            raise
 
 
 def print_json(result: Struct) -> None:

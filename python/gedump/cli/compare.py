@@ -10,20 +10,24 @@ import gedump
 from gedump.cli.common import (
     OutputFile,
     filter_options,
+    for_json,
     html_option,
-    json_on_failure,
     json_option,
+    lang_option,
+    once_in_each_language,
     print_json,
     progress_bar,
     raw_options,
     save,
 )
+from gedump.translation import language, tr
 
 
 @click.command()
 @click.argument("mine")
 @click.argument("golden")
 @json_option
+@lang_option
 @click.option(
     "--csv",
     "csv_file",
@@ -58,7 +62,9 @@ def compare(
       gedump compare npu/ cpu/
       gedump compare npu/ cpu/ --csv result.csv --html report.html
     """
+    from gedump.api.comparison import limits_of, measure
     from gedump.records.base import Problem
+    from gedump.report.comparison.results import comparison_of
     from gedump.report.comparison.text import comparison_text
 
     limits: dict[str, Any] = {"min_cosine": min_cosine, "max_distance": max_distance}
@@ -66,18 +72,21 @@ def compare(
     def failed(message: str) -> gedump.Comparison:
         return gedump.Comparison(problems=[Problem(mine, message)], **limits)
 
-    with json_on_failure(as_json, failed), progress_bar("Comparing") as progress:
+    with for_json(as_json, failed), progress_bar(tr("Comparing")) as progress:
         all_metrics = all_metrics or bool(csv_file)
         source = click.get_current_context().get_parameter_source
-        options |= {name: limit for name, limit in limits.items() if source(name) != ParameterSource.DEFAULT}
-        comparison = gedump.compare(mine, golden, all_metrics=all_metrics, progress=progress, **options)
+        given = {name: limit for name, limit in limits.items() if source(name) != ParameterSource.DEFAULT}
+        measured = measure(mine, golden, limits_of(**given), progress, all_metrics=all_metrics, **options)
+        tell = once_in_each_language(lambda: comparison_of(measured))
+        comparison = tell()
     try:
         if csv_file:
             from gedump.report.comparison.csv import comparison_csv
 
-            save(csv_file, comparison_csv(comparison))
+            with language("en"):
+                save(csv_file, comparison_csv(tell()))
         if html_file:
-            save(html_file, gedump.html_page(comparison))
+            save(html_file, gedump.html_page(tell()))
     finally:
         if as_json:
             print_json(comparison)

@@ -2,11 +2,13 @@ from __future__ import annotations
 
 import click
 
-from gedump.cli.common import warn
+from gedump.cli.common import lang_option, warn
+from gedump.translation import tr
 
 
 @click.command()
 @click.argument("file")
+@lang_option
 def config(file: str) -> None:
     """Say what a dump config will do, or why CANN would refuse it.
 
@@ -21,8 +23,8 @@ def config(file: str) -> None:
         loaded = DumpConfig.from_dict(document, check_paths=False)
     click.echo(
         sections_text(
-            [("In graph mode", describe(loaded)), ("In eager mode (PyTorch)", describe_eager(loaded))]
+            [(tr("In graph mode"), describe(loaded)), (tr("In eager mode (PyTorch)"), describe_eager(loaded))]
         )
     )
     for warning in warnings(document, loaded):
-        warn(f"warning: {warning}")
+        warn(tr("warning: {message}", message=warning))

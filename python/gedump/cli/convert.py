@@ -5,7 +5,8 @@ import sys
 import click
 
 import gedump
-from gedump.cli.common import CANNOT_TELL, progress_bar, raw_options, warn_of
+from gedump.cli.common import CANNOT_TELL, lang_option, progress_bar, raw_options, warn_of
+from gedump.translation import tr
 
 
 @click.command()
@@ -15,6 +16,7 @@ from gedump.cli.common import CANNOT_TELL, progress_bar, raw_options, warn_of
     "-f", "--format", "layout", metavar="FORMAT", help="origin, ND, NCHW, ...; without it, the stored layout."
 )
 @raw_options
+@lang_option
 def convert(path: str, output: str, layout: str | None, dtype: str | None, shape: str | None) -> None:
     """Write the tensors of dumps as .npy files.
 
@@ -23,11 +25,13 @@ def convert(path: str, output: str, layout: str | None, dtype: str | None, shape
       gedump convert dumps/ -o arrays/ -f origin
     """
     from gedump.report.terminal import printable
-    from gedump.report.wording import counted
+    from gedump.report.wording import phrase
 
-    with progress_bar("Converting") as progress:
+    with progress_bar(tr("Converting")) as progress:
         result = gedump.convert(path, output, format=layout, dtype=dtype, shape=shape, progress=progress)
     warn_of(result.notices)
     warn_of(result.problems)
-    click.echo(printable(f"Wrote {counted(len(result.files), 'file')} to {output}"))
+    click.echo(
+        printable(phrase("Wrote {count:count file} to {folder}", count=len(result.files), folder=output))
+    )
     sys.exit(CANNOT_TELL if result.problems else 0)

@@ -3,10 +3,12 @@ from __future__ import annotations
 import click
 
 import gedump
+from gedump.cli.common import lang_option
 
 
 @click.command()
 @click.argument("folder", required=False, metavar="[DIR]")
+@lang_option
 def demo(folder: str | None) -> None:
     """Make the files of a crash, a hang, an overflow and a flipped bit, then analyse them.
 

@@ -3,12 +3,14 @@ from __future__ import annotations
 import click
 
 import gedump
-from gedump.cli.common import json_option
+from gedump.cli.common import json_option, lang_option
+from gedump.translation import N_, current_language, language
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # A code may be negative.
 @click.argument("code", nargs=-1, required=True)
 @json_option
+@lang_option
 def explain(code: tuple[str, ...], as_json: bool) -> None:
     """Say what an error code means, and what to try.
 
@@ -20,14 +22,15 @@ def explain(code: tuple[str, ...], as_json: bool) -> None:
     from gedump.report.json_output import json_text
     from gedump.report.terminal import sections_text
 
-    found = gedump.explain(" ".join(code))
+    with language("en" if as_json else current_language()):
+        found = gedump.explain(" ".join(code))
     sections = [
         (
             f"{item.code}: {item.meaning}",
             [
-                ("Is", [item.family if item.symbol == "-" else f"{item.symbol}, {item.family}"]),
-                ("Cause", [item.cause] if item.cause else []),
-                ("Next", item.advice),
+                (N_("Is"), [item.family if item.symbol == "-" else f"{item.symbol}, {item.family}"]),
+                (N_("Cause"), [item.cause] if item.cause else []),
+                (N_("Next"), item.advice),
             ],
         )
         for item in found

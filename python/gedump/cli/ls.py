@@ -8,17 +8,20 @@ import click
 from gedump.cli.common import (
     CANNOT_TELL,
     filter_options,
-    json_on_failure,
+    for_json,
     json_option,
+    lang_option,
     print_json,
     progress_bar,
     raw_options,
 )
+from gedump.translation import tr
 
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @json_option
+@lang_option
 @filter_options
 @raw_options
 def ls(paths: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -33,8 +36,8 @@ def ls(paths: tuple[str, ...], as_json: bool, **options: Any) -> None:
     from gedump.report.show.overview import Overview, overview_text
 
     with (
-        json_on_failure(as_json, lambda message: Overview(problems=[Problem(paths[0], message)])),
-        progress_bar("Reading") as progress,
+        for_json(as_json, lambda message: Overview(problems=[Problem(paths[0], message)])),
+        progress_bar(tr("Reading")) as progress,
     ):
         found = list_job(paths, progress=progress, **options)
     if as_json:

@@ -5,12 +5,13 @@ import sys
 import click
 
 import gedump
-from gedump.cli.common import CANNOT_TELL, json_on_failure, json_option, print_json, raw_options
+from gedump.cli.common import CANNOT_TELL, for_json, json_option, lang_option, print_json, raw_options
 
 
 @click.command()
 @click.argument("file")
 @json_option
+@lang_option
 @raw_options
 def show(file: str, as_json: bool, dtype: str | None, shape: str | None) -> None:
     """Print everything in one dump.
@@ -20,7 +21,7 @@ def show(file: str, as_json: bool, dtype: str | None, shape: str | None) -> None
     """
     from gedump.report.show.views import Unreadable
 
-    with json_on_failure(as_json, lambda message: Unreadable(file=file, problems=[message])):
+    with for_json(as_json, lambda message: Unreadable(file=file, problems=[message])):
         view = gedump.describe(file, dtype=dtype, shape=shape)
     if as_json:
         print_json(view)

@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from gedump.cli.common import CANNOT_TELL, warn
+from gedump.cli.common import CANNOT_TELL, lang_option, warn
 from gedump.errors import GedumpError
 
 
@@ -21,6 +21,7 @@ from gedump.errors import GedumpError
     metavar="MODULE",
     help="Import this first, for an operator, its reference or a device.",
 )
+@lang_option
 def shrink(path: str, modules: tuple[str, ...]) -> None:
     """Make the tensors of each reproducer of `check` as small as the fault allows. The original stays.
 

@@ -20,6 +20,7 @@ from gedump.records.series import Quantity
 from gedump.records.where import Moment
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 
 ENDING = ".history.jsonl"
 _NAME = re.compile(r"(rank|proc)\d+\.history\.jsonl")
@@ -83,9 +84,9 @@ def _records_of(file: File, summary: _Summary) -> Iterator[Record]:
         weights = _weights_in(*summary.lists)
     except (ValueError, IndexError, msgspec.DecodeError):
         weights = Weights([], [], [])
-        yield unread(file, "its list of weights is damaged, so their checksums were left out", "nothing")
+        yield unread(file, tr("its list of weights is damaged, so their checksums were left out"), "nothing")
     if line := summary.first_damaged_line:
-        yield unread(file, f"line {line} is damaged, and was left out", "nothing")
+        yield unread(file, tr("line {line} is damaged, and was left out", line=line), "nothing")
     yield History(
         file,
         where,
@@ -124,7 +125,7 @@ def steps_in(history: History) -> Iterator[StepLine]:
 
 
 READER = Reader(
-    name="the histories of watch",
+    name=N_("the histories of watch"),
     knows_name=lambda file: file.name.endswith(ENDING) and bool(_NAME.fullmatch(file.name)),
     read=_read,
     may_repeat=True,

@@ -10,6 +10,7 @@ from gedump.errors import FormatError
 from gedump.records.where import Where
 from gedump.storage.file import File
 from gedump.storage.writing import AnyPath, naming
+from gedump.translation import tr
 
 _MAX_SIZE = 64 << 20
 
@@ -36,7 +37,7 @@ def read_rank_table(path: AnyPath) -> RankTable:
         try:
             servers = msgspec.json.decode(File.at(os.fspath(path)).text(_MAX_SIZE), type=_File).server_list
         except (msgspec.DecodeError, RecursionError) as error:
-            raise FormatError(f"not a rank table: {error}") from None
+            raise FormatError(tr("not a rank table: {error}", error=error)) from None
         table: RankTable = {}
         ranks = set()
         for server in servers:
@@ -44,13 +45,19 @@ def read_rank_table(path: AnyPath) -> RankTable:
             for entry in server.device:
                 device, rank = _number("device_id", entry.device_id), _number("rank_id", entry.rank_id)
                 if rank in ranks:
-                    raise FormatError(f"rank {rank} is listed twice")
+                    raise FormatError(tr("rank {rank} is listed twice", rank=rank))
                 if device in devices:
-                    raise FormatError(f"device {device} of server {server.server_id} is listed twice")
+                    raise FormatError(
+                        tr(
+                            "device {device} of server {server_id} is listed twice",
+                            device=device,
+                            server_id=server.server_id,
+                        )
+                    )
                 ranks.add(rank)
                 devices[device] = rank
         if not ranks:
-            raise FormatError("server_list holds no devices")
+            raise FormatError(tr("server_list holds no devices"))
         return table
 
 
@@ -64,5 +71,5 @@ def rank_in(table: RankTable, where: Where, *, is_only_host: bool) -> int | None
 def _number(key: str, value: int | str) -> int:
     digits = str(value).strip()
     if not digits.isdecimal() or len(digits) > 9:
-        raise FormatError(f"{key} must be a whole number, not {value!r}")
+        raise FormatError(tr("{key} must be a whole number, not {value!r}", key=key, value=value))
     return int(digits)

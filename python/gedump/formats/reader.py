@@ -16,6 +16,7 @@ from gedump.records.where import Moment
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
 from gedump.storage.spool import Spool
+from gedump.translation import tr
 
 
 class Claim(IntEnum):
@@ -61,7 +62,7 @@ class Request:
 
 
 def _no_dumps(files: Sequence[File], request: Request) -> list[ReadError]:
-    return [ReadError("foreign", "it adds to other evidence, and is no dump by itself")] * len(files)
+    return [ReadError("foreign", tr("it adds to other evidence, and is no dump by itself"))] * len(files)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,6 +19,7 @@ from gedump.records.recordings import Recording, RecordState
 from gedump.records.where import Moment, Where
 from gedump.storage.batch import ReadError
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 
 ENDING = ".record.json"
 OF_RUN = f"run{ENDING}"
@@ -62,7 +63,9 @@ def read_record(file: File) -> Recording:
     try:
         state = msgspec.json.decode(file.text(_MAX_SIZE), type=RecordState)
     except msgspec.DecodeError as error:
-        raise FormatError(f"this record is damaged, so its ending is unknown: {error}") from None
+        raise FormatError(
+            tr("this record is damaged, so its ending is unknown: {error}", error=error)
+        ) from None
     state.reason = _core.masked(state.reason)
     where = place_of_run(file) if state.tool == "run" else place_of_recorded(file, state.rank)
     return Recording(file, where, Moment(round(state.updated * 1e6)), state)
@@ -90,14 +93,14 @@ def read_each(
 
 
 READER = Reader(
-    name="the records of watch, check and run",
+    name=N_("the records of watch, check and run"),
     holds="operators",
     knows_name=lambda file: file.name.endswith(ENDING) and bool(_NAME.fullmatch(file.name)),
     read=partial(read_each, read_record),
     may_repeat=True,
 )
 REPRODUCERS = Reader(
-    name="the reproducers of check",
+    name=N_("the reproducers of check"),
     knows_name=lambda file: file.name in _OF_A_REPRODUCER and "/checks/" in file.folder.location,
     read=lambda files, request: (),  # The record says all that a report needs.
     may_repeat=True,

@@ -15,6 +15,7 @@ from gedump.records.setups import Setup, SetupState
 from gedump.records.standstills import Standstill, StandstillState
 from gedump.records.where import Moment
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 
 STACKS_FILE = "run.stacks.json"
 SETUP_ENDING = ".setup.json"
@@ -27,7 +28,7 @@ def _state_in(file: File, kind: type[_T]) -> _T:
     try:
         return msgspec.json.decode(file.text(_MAX_SIZE), type=kind)
     except msgspec.DecodeError as error:
-        raise FormatError(f"this file is damaged: {error}") from None
+        raise FormatError(tr("this file is damaged: {error}", error=error)) from None
 
 
 def _setup(file: File) -> Setup:
@@ -40,14 +41,14 @@ def _standstill(file: File) -> Standstill:
 
 
 SETUPS = Reader(
-    name="the set-ups that watch and run record",
+    name=N_("the set-ups that watch and run record"),
     holds="operators",  # So that `compare` reads them.
     knows_name=lambda file: file.name.endswith(SETUP_ENDING) and bool(_SETUP_NAME.fullmatch(file.name)),
     read=partial(read_each, _setup),
     may_repeat=True,
 )
 STACKS = Reader(
-    name="the stacks of a stall",
+    name=N_("the stacks of a stall"),
     knows_name=lambda file: file.name == STACKS_FILE,
     read=partial(read_each, _standstill),
 )

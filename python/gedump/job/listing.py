@@ -25,6 +25,7 @@ from gedump.storage.batch import Head, ReadError, read_heads
 from gedump.storage.file import File, Folder, Obstacle
 from gedump.storage.spool import STANDARD_INPUT, read_standard_input
 from gedump.storage.walk import enclosing_file, walk
+from gedump.translation import tr
 
 MAX_NESTING = 4
 # What downloads are called until they are whole. rsync hides the file and adds six letters.
@@ -108,7 +109,9 @@ class _Lister:
         self.add_folder(path, [File.at(os.path.normpath(archive))])
         self.only = None
         if before == (len(self.listing.groups), len(self.listing.unread), self.listing.ignored.total()):
-            self.add_obstacle(Obstacle(File.at(path), f"{archive} holds no such file or folder"))
+            self.add_obstacle(
+                Obstacle(File.at(path), tr("{archive} holds no such file or folder", archive=archive))
+            )
 
     def add_obstacle(self, obstacle: Obstacle) -> None:
         file, failure = obstacle.file, ReadError("io", obstacle.message)
@@ -202,7 +205,7 @@ class _Lister:
         elif is_archive(compression.inner_name(file.name), head.data):
             self._add_archive(root, file, head, depth)
         elif is_foreign_archive(file.name):
-            self.add_obstacle(Obstacle(file, "gedump cannot open this kind of archive; unpack it first"))
+            self.add_obstacle(Obstacle(file, tr("gedump cannot open this kind of archive; unpack it first")))
         else:
             reader, claim = self._claim(file, head)
             if claim > Claim.NO:
@@ -212,7 +215,9 @@ class _Lister:
 
     def _add_unfinished(self, file: File, head: Head) -> None:
         """`file` has the name that it would get when it is whole."""
-        message = "not read, since its name says that its copy did not finish; copy it again, or rename it"
+        message = tr(
+            "not read, since its name says that its copy did not finish; copy it again, or rename it"
+        )
         reader, claim = self._claim(file, head)
         is_packed = compression.is_compressed(head.data) or is_archive(
             compression.inner_name(file.name), head.data
@@ -226,7 +231,11 @@ class _Lister:
 
     def _add_archive(self, root: str, archive: File, head: Head, depth: int) -> None:
         if depth == MAX_NESTING:
-            self.add_obstacle(Obstacle(archive, f"archives are nested more than {MAX_NESTING} deep"))
+            self.add_obstacle(
+                Obstacle(
+                    archive, tr("archives are nested more than {max_nesting} deep", max_nesting=MAX_NESTING)
+                )
+            )
             return
         self.request.spool.allow_for(0 if archive.member else head.file_size)
         folders, obstacles = unpack(archive, self.request.spool)
@@ -238,14 +247,14 @@ class _Lister:
         reported = {record.file.path for record in self.listing.unread}
         for obstacle in obstacles:
             # An archive of source code has such links too.
-            is_harmless = obstacle.message == OUTSIDE_LINK and len(self.listing.groups) == groups
+            is_harmless = obstacle.message == tr(OUTSIDE_LINK) and len(self.listing.groups) == groups
             if obstacle.file.path not in reported and not is_harmless:
                 self.add_obstacle(obstacle)
 
     def _add_unknown(self, file: File) -> None:
         if file.is_named:
-            hint = f"; {HINT}" if file.name.endswith((".bin", ".raw")) else ""
-            failure = ReadError("foreign", f"not a kind of file that gedump knows{hint}")
+            hint = f"; {tr(HINT)}" if file.name.endswith((".bin", ".raw")) else ""
+            failure = ReadError("foreign", tr("not a kind of file that gedump knows{hint}", hint=hint))
             self.listing.unread.append(unread(file, failure, "nothing"))
         else:
             self.listing.ignore(file)

@@ -20,6 +20,7 @@ from gedump.records.facts import Fact
 from gedump.records.tensor import Layout, Tensor
 from gedump.storage.batch import Progress, batches
 from gedump.storage.file import File, Folder
+from gedump.translation import tr
 
 Shape = str | tuple[int, ...] | list[int] | None
 IN_MEMORY = "<memory>"
@@ -45,7 +46,7 @@ def make_request(
     dtype: object, shape: Shape, *, statistics: bool = True, operators_only: bool = False
 ) -> Request:
     if shape is not None and dtype is None:
-        raise ArgumentError("--shape needs --dtype")
+        raise ArgumentError(tr("--shape needs --dtype"))
     return Request(statistics, operators_only, parse_dtype(dtype), parse_shape(shape))
 
 
@@ -104,7 +105,7 @@ def nothing_found(root: str, ignored: Mapping[str, int], request: Request) -> Fa
     if request.operators_only:
         readers = [reader for reader in readers if reader.holds == "operators"]
     return Fact(
-        "files.nothing_found", file=root, held=held, kinds="; ".join(reader.name for reader in readers)
+        "files.nothing_found", file=root, held=held, kinds="; ".join(tr(reader.name) for reader in readers)
     )
 
 
@@ -116,13 +117,17 @@ def store_of_arrays(arrays: Mapping[str, Any], request: Request, selection: Sele
     for name, given in arrays.items():
         array = np.asarray(given)
         if array.dtype.name not in BY_NUMPY_NAME:
-            raise ArgumentError(f"{name} is no array of numbers: its dtype is {array.dtype}")
+            raise ArgumentError(
+                tr("{name} is no array of numbers: its dtype is {dtype}", name=name, dtype=array.dtype)
+            )
         array, start = array.astype(array.dtype.newbyteorder("<"), copy=False), spool.end
         spool.allow_for(array.nbytes)
         spool.append([array.tobytes()])
         dtype, layout = BY_NUMPY_NAME[array.dtype.name], Layout("ND", array.shape)
         if dtype.bits < 8:
-            raise ArgumentError(f"{name} is {array.dtype}; convert it to a type of whole bytes")
+            raise ArgumentError(
+                tr("{name} is {dtype}; convert it to a type of whole bytes", name=name, dtype=array.dtype)
+            )
         tensor = Tensor(dtype=dtype.name, layout=layout, size=array.nbytes)
         store.add([loose_array(File(folder, IN_MEMORY, IN_MEMORY, spool.since(start)), str(name), tensor)])
     store.finish()

@@ -22,6 +22,7 @@ from gedump.storage.batch import checked
 from gedump.storage.spool import STANDARD_INPUT
 from gedump.storage.walk import NOT_REGULAR, enclosing_file
 from gedump.storage.writing import AnyPath, naming
+from gedump.translation import tr
 
 AnyDump: TypeAlias = (
     OperatorDump
@@ -49,7 +50,9 @@ def open_file(path: str, request: Request) -> AnyDump:
             os.stat(path)
             if not os.path.isfile(path):
                 raise FormatError(
-                    f"{NOT_REGULAR}; gedump ls lists a folder" if os.path.isdir(path) else NOT_REGULAR
+                    tr("not a regular file; gedump ls lists a folder")
+                    if os.path.isdir(path)
+                    else tr(NOT_REGULAR)
                 )
         listing = list_files([path], request)
         own = [(group, file) for group in listing.groups for file in group.files if file.is_named]
@@ -58,7 +61,7 @@ def open_file(path: str, request: Request) -> AnyDump:
             dump: AnyDump = checked(BY_NAME[group.reader].open([file], request)[0])
             return dump
         if not listing.unread:
-            raise FormatError("not a single dump; gedump ls lists what it holds")
+            raise FormatError(tr("not a single dump; gedump ls lists what it holds"))
         record = listing.unread[0]
         if record.kind == "foreign" and not record.file.name.endswith((".bin", ".raw")):
             # Most dumps are containers, and their reader says best what is wrong with one.

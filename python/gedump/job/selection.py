@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from gedump.errors import ArgumentError
 from gedump.formats.names import escape
+from gedump.translation import tr
 
 Globs: TypeAlias = str | Iterable[str] | None
 Numbers: TypeAlias = int | str | Iterable[int | str] | None
@@ -33,7 +34,13 @@ def _ranges(option: str, texts: list[str]) -> list[range]:
     for text in (part for whole in texts for part in re.split("[,|\uff0c]", whole)):
         match = _RANGE.fullmatch(text)
         if not match or int(match[1]) > int(match[2] or match[1]):
-            raise ArgumentError(f"--{option} takes numbers and ranges such as 0,5-10, not {text!r}")
+            raise ArgumentError(
+                tr(
+                    "--{option} takes numbers and ranges such as 0,5-10, not {text!r}",
+                    option=option,
+                    text=text,
+                )
+            )
         ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
     return ranges
 

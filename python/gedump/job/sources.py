@@ -11,6 +11,7 @@ from gedump.job.store import Store
 from gedump.storage.batch import Progress
 from gedump.storage.walk import Paths, as_list
 from gedump.storage.writing import AnyPath
+from gedump.translation import tr
 
 
 def load_store(
@@ -24,7 +25,7 @@ def load_store(
 ) -> Store:
     store = Store(request, selection, read_rank_table(rank_table) if rank_table else None)
     if not (roots := as_list(paths)):
-        raise ArgumentError("no paths were given")
+        raise ArgumentError(tr("no paths were given"))
     try:
         if scheduler is None:
             read_here(store, roots, progress)

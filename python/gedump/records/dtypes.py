@@ -9,6 +9,7 @@ import msgspec
 
 from gedump import _core
 from gedump.errors import ArgumentError
+from gedump.translation import tr
 
 if TYPE_CHECKING:
     import numpy as np
@@ -83,4 +84,6 @@ def format_called(text: str) -> str:
     for name in ("origin", *_core.FORMATS):
         if name.lower() == text.lower():
             return name
-    raise ArgumentError(f"unknown format {text!r}; use origin, ND, NCHW, NHWC, HWCN or another of CANN's")
+    raise ArgumentError(
+        tr("unknown format {text!r}; use origin, ND, NCHW, NHWC, HWCN or another of CANN's", text=text)
+    )

@@ -17,6 +17,7 @@ from gedump.records.splits import Split
 from gedump.storage.batch import call_core, checked
 from gedump.storage.file import File, Span
 from gedump.storage.writing import naming
+from gedump.translation import N_, tr
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -29,25 +30,25 @@ MAX_AXES = 32
 TILING_INPUT = 7
 _ARGUMENT_KINDS = (
     "",
-    "general",
-    "input",
-    "output",
-    "workspace",
-    "kernel log",
-    "communication context",
-    "tiling data",
+    N_("general"),
+    N_("input"),
+    N_("output"),
+    N_("workspace"),
+    N_("kernel log"),
+    N_("communication context"),
+    N_("tiling data"),
     "L1",
     "L2",
-    "overflow address",
-    "FFTS address",
-    "shape tensor",
+    N_("overflow address"),
+    N_("FFTS address"),
+    N_("shape tensor"),
 )
 _ABSENCES = {
-    "null": "has no data: its address was null",
-    "cut": "is cut short",
-    "oversized": "has a shape that needs more bytes than it has",
-    "slice": "is a slice whose extent the file does not give",
-    "statistics": "has no values: only its statistics were saved",
+    "null": N_("has no data: its address was null"),
+    "cut": N_("is cut short"),
+    "oversized": N_("has a shape that needs more bytes than it has"),
+    "slice": N_("is a slice whose extent the file does not give"),
+    "statistics": N_("has no values: only its statistics were saved"),
 }
 
 
@@ -203,7 +204,7 @@ class Tensor(msgspec.Struct, kw_only=True, gc=False):
         return f"<Tensor {self.role} {self.index}: {self.dtype} {self.format} {list(self.shape)}{state}>"
 
     def absence(self) -> str | None:
-        return f"{self.role} {self.index} {_ABSENCES[self.state]}" if self.state != "intact" else None
+        return f"{tr(self.role)} {self.index} {tr(_ABSENCES[self.state])}" if self.state != "intact" else None
 
     def read(self, size: int) -> NDArray[Any]:
         import numpy as np
@@ -214,7 +215,7 @@ class Tensor(msgspec.Struct, kw_only=True, gc=False):
             span = self.stored_in()
             data = np.fromfile(os.fsdecode(span.source), np.uint8, size, offset=span.offset + self.offset)
             if data.size < size:
-                raise FormatError("the file shrank after it was opened")
+                raise FormatError(tr("the file shrank after it was opened"))
         return data
 
     def elements(self) -> NDArray[Any]:
@@ -251,7 +252,7 @@ class Assembled(Tensor, kw_only=True):
 
 def check_shape(shape: Sequence[int]) -> None:
     if len(shape) > MAX_AXES or not all(0 <= dim < 1 << 48 for dim in shape):
-        raise FormatError(f"the shape {list(shape[: MAX_AXES + 1])} is not possible")
+        raise FormatError(tr("the shape {shape} is not possible", shape=list(shape[: MAX_AXES + 1])))
 
 
 def stats_of(data: Any, dtype: str) -> Stats:

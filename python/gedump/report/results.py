@@ -275,6 +275,8 @@ class Extras:
     """Whether the conclusion is a fault in a history. A bad value of a module then came later."""
     all_clears: list[str] = field(default_factory=list)
     """The headlines of the latest run's diagnoses that found nothing."""
+    wait_rows: dict[int, list[WaitLink]] = field(default_factory=dict)
+    """By the index of a failure, its waits with one row for each place."""
     earlier_failures: set[int] = field(default_factory=set)
     """The indexes of the `failures` of runs before that of the conclusion."""
 

@@ -9,9 +9,16 @@ from gedump.records.spots import Extent, Places
 from gedump.records.statistics import TensorStatistics
 from gedump.report.results import Spots
 from gedump.report.terminal import table
-from gedump.report.wording import say
+from gedump.report.wording import commas, say
+from gedump.translation import N_, tr
 
-STATISTICS_COLUMNS = ["", "", "min", "max", "mean", "L2", "NaN", "+Inf", "-Inf", "at limit"]
+
+def statistics_columns() -> list[str]:
+    return ["", "", tr("min"), tr("max"), tr("mean"), "L2", "NaN", "+Inf", "-Inf", tr("at limit")]
+
+
+def tensor_name(role: str, index: int | None) -> str:
+    return f"{tr(role)} {index}"
 
 
 def number(value: float | None) -> str:
@@ -21,7 +28,7 @@ def number(value: float | None) -> str:
 def statistics_cells(tensor: TensorStatistics) -> list[object]:
     counts = (tensor.nan, tensor.pos_inf, tensor.neg_inf, tensor.at_limit)
     return [
-        f"{tensor.role} {tensor.index}",
+        tensor_name(tensor.role, tensor.index),
         f"{tensor.dtype}{tensor.shape}",
         *map(number, (tensor.min, tensor.max, tensor.mean, tensor.l2_norm)),
         *("-" if count is None else count for count in counts),
@@ -29,14 +36,14 @@ def statistics_cells(tensor: TensorStatistics) -> list[object]:
 
 
 def statistics_table(tensors: Sequence[TensorStatistics]) -> list[str]:
-    return table([STATISTICS_COLUMNS, *map(statistics_cells, tensors)]) if tensors else []
+    return table([statistics_columns(), *map(statistics_cells, tensors)]) if tensors else []
 
 
-def spots_lines(spots: Spots | None, other: str = "golden") -> list[str]:
+def spots_lines(spots: Spots | None, other: str = N_("golden")) -> list[str]:
     if spots is None:
         return []
     examples = [
-        f"{item.index} = {item.value}" + (f" ({other} {item.golden})" if item.golden else "")
+        f"{item.index} = {item.value}" + (f" ({tr(other)} {item.golden})" if item.golden else "")
         for item in spots.examples
     ]
     return [spots.summary, ", ".join(examples[: 2 if spots.examples[0].golden else 4])]
@@ -59,4 +66,4 @@ def _told(extent: Extent) -> str:
 def spots_of(places: Places | None) -> Spots | None:
     if places is None:
         return None
-    return Spots(", ".join(map(_told, places.summary)), places.examples, places.map)
+    return Spots(commas(map(_told, places.summary)), places.examples, places.map)

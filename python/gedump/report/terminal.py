@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
+from unicodedata import combining
 
 from gedump.records.base import Problem
-from gedump.report.wording import abridged, counted
+from gedump.report.wording import abridged, phrase
+from gedump.translation import N_, is_wide, tr
 
 Rows: TypeAlias = list[tuple[str, list[str]]]
-"""Labels and their lines. A label without lines is left out."""
+"""Labels and their lines. A label is English until it is laid out, and is left out if it has no lines."""
 Section: TypeAlias = tuple[str, Rows]
 """A headline, which may be empty, and its rows."""
 
@@ -24,7 +26,7 @@ def printable(text: str) -> str:
 
 
 def labelled(label: str, lines: Iterable[str]) -> list[str]:
-    return [f"{'' if index else label:<{_LABEL_WIDTH}}{line}" for index, line in enumerate(lines)]
+    return [_padded("" if index else tr(label), _LABEL_WIDTH) + line for index, line in enumerate(lines)]
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
@@ -34,12 +36,9 @@ def table(rows: Sequence[Sequence[object]]) -> list[str]:
 
 
 def _width(text: str) -> int:
-    """A Chinese character takes two columns."""
     if text.isascii():
         return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
+    return sum(2 if is_wide(char) else 1 for char in text if not combining(char))
 
 
 def _padded(text: str, width: int) -> str:
@@ -48,9 +47,9 @@ def _padded(text: str, width: int) -> str:
 
 def closing_rows(notes: list[str], problems: Sequence[Problem], ignored: int = 0) -> Rows:
     return [
-        ("Note", notes),
-        ("Ignored", [f"{counted(ignored, 'file')} of other kinds"] if ignored else []),
-        ("Problem", abridged([f"{problem.file}: {problem.message}" for problem in problems], 10)),
+        (N_("Note"), notes),
+        (N_("Ignored"), [phrase("{count:count file} of other kinds", count=ignored)] if ignored else []),
+        (N_("Problem"), abridged([f"{problem.file}: {problem.message}" for problem in problems], 10)),
     ]
 
 

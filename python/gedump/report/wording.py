@@ -16,6 +16,10 @@ and [advice] says what to do for each cause. Beside Python's own formats, a plac
     {rate:size}           1.5 MiB
     {text:quote}          a log's line, without what surrounds its message
     {text:brief}          the same, short enough for a headline
+    {role:word}           a text from a record or a table, such as "input", in the reader's language
+    {group:short}         a communicator, without the address and most of the time in its name
+
+`phrase` fills a sentence that the report's own code holds.
 """
 
 from __future__ import annotations
@@ -34,6 +38,7 @@ import msgspec
 from gedump.records.base import Problem
 from gedump.records.facts import Fact
 from gedump.records.where import Process
+from gedump.translation import N_, fill, joined, tr
 
 _FOLDER = Path(__file__).with_name("sentences")
 _MAX_SPANS = 8
@@ -44,6 +49,31 @@ _CLUTTER = re.compile(
     r"^\s*\[[\w./]+:\d+\]\s*(\[\d+\]|\d+ (\w+:)?)?\s*(\[\w+\]\[\w+\])?|\[FUNC:.*"
     r"| ?\[PID: ?\d+\] [\d:.-]{20,}( \(E\w+\))?|, serial number is \d+|, dump info:.*"
 )
+_GENERATED_NAME = re.compile(r"[\da-fA-F.:]+%\S+_\d+_\d+_\d*(\d{6})")
+_LEVELS = {
+    "host": N_("host {value}"),
+    "run": N_("run {value}"),
+    "rank": N_("rank {value}"),
+    "pid": N_("pid {value}"),
+    "device": N_("device {value}"),
+    "model": N_("model {value}"),
+    "step": N_("step {value}"),
+    "execution": N_("execution {value}"),
+    "stream": N_("stream {value}"),
+    "task": N_("task {value}"),
+}
+_WORDS = (
+    N_("mine"),
+    N_("golden"),
+    N_("stream"),
+    N_("task"),
+    N_("data"),
+    N_("overflow"),
+    N_("exception"),
+    N_("arrays"),
+    N_("buffer"),
+)
+"""Records hold these in English, and only the catalogue needs the list."""
 _MODULES = re.compile(r"^(\w+\.)+(?=[A-Z]\w+:)")
 
 
@@ -58,25 +88,34 @@ def sources() -> list[str]:
 
 
 @cache
-def _tables(topic: str) -> dict[str, Any]:
+def tables_of(topic: str) -> dict[str, Any]:
     return msgspec.toml.decode((_FOLDER / f"{topic}.toml").read_bytes(), type=dict)
 
 
 @cache
 def sentences_of(topic: str) -> dict[str, tuple[str, str]]:
     """By a fact's name, the label that it stands under and its sentence."""
-    tables = {label: table for label, table in _tables(topic).items() if label != "advice"}
+    tables = {label: table for label, table in tables_of(topic).items() if label != "advice"}
     return {f"{topic}.{key}": (label, text) for label, table in tables.items() for key, text in table.items()}
 
 
 def advice_for(topic: str, cause: str, *, has_culprit: bool = True) -> list[str]:
-    table = _tables(topic).get("advice", {})
+    table = tables_of(topic).get("advice", {})
     special = None if has_culprit else table.get(f"{cause}_without_a_culprit")
-    return list(special or table.get(cause, ()))
+    return list(map(tr, special or table.get(cause, ())))
+
+
+def phrase(sentence: str, /, **values: object) -> str:
+    return fill(_FORMATTER, tr(sentence), values)
 
 
 def say(fact: Fact) -> str:
-    return _FORMATTER.vformat(sentences_of(topic_of(fact))[fact.name][1], (), fact.values)
+    return phrase(sentences_of(topic_of(fact))[fact.name][1], **fact.values)
+
+
+def commas(parts: Iterable[str | None]) -> str:
+    """Empty parts are left out."""
+    return tr(", ").join(filter(None, parts))
 
 
 def label_of(fact: Fact) -> str:
@@ -91,11 +130,16 @@ def problems_of(facts: Iterable[Fact]) -> list[Problem]:
     return sorted({Problem(fact.file or "", say(fact)) for fact in facts})
 
 
+def with_details(text: str, *details: str | None) -> str:
+    return phrase("{text}{details:? (_)}", text=text, details=commas(details))
+
+
 class _Formatter(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         is_empty = value is None or (isinstance(value, str | list | Process) and value in ("", [], Process()))
         if format_spec.startswith("?"):
-            return "" if is_empty else format_spec[1:].replace("_", text_of(value))
+            before, _, after = format_spec[1:].partition("_")
+            return "" if is_empty else joined([before, text_of(value), after])
         match format_spec.partition(" "):
             case "", _, _:
                 return text_of(value)
@@ -129,25 +173,25 @@ def text_of(value: object) -> str:
         return str(value)
     if value and isinstance(value[0], Process):
         return names_of(value)
-    return ", ".join(abridged(list(map(text_of, value)), _MAX_ITEMS))
+    return commas(abridged(list(map(text_of, value)), _MAX_ITEMS))
 
 
 def name_of(process: Process) -> str:
     if process.rank is not None:
         return f"rank {process.rank}"
     if process.group_rank is not None:
-        return f"rank {process.group_rank} of {process.group or 'its group'}"
+        return phrase("rank {rank} of {group:or its group}", rank=process.group_rank, group=process.group)
     if process.device is not None:
-        return f"device {process.device}" + (f" of {process.server}" if process.server else "")
+        return phrase("device {device}{server:? of _}", device=process.device, server=process.server)
     if process.label or process.pid:
-        return process.label or f"process {process.pid}"
-    return f"host {process.host}" if process.host else "the job"
+        return process.label or tr("process {pid}", pid=process.pid)
+    return levels(host=process.host) if process.host else tr("the job")
 
 
 def names_of(processes: Sequence[Process]) -> str:
     ranks = {process.rank for process in processes if process.rank is not None}
     others = list(dict.fromkeys(name_of(process) for process in processes if process.rank is None))
-    return ", ".join(([listed("rank", ranks)] if ranks else []) + abridged(others, 4))
+    return commas(([listed("rank", ranks)] if ranks else []) + abridged(others, 4))
 
 
 def _quote(line: str) -> str:
@@ -159,6 +203,11 @@ def _brief(line: str) -> str:
     return text if len(text) <= _MAX_BRIEF else f"{text[:_MAX_BRIEF].rsplit(maxsplit=1)[0]} ..."
 
 
+def _short(group: str | None) -> str:
+    generated = _GENERATED_NAME.fullmatch(group or "")
+    return tr("communicator ...{ending}", ending=generated[1]) if generated else group or ""
+
+
 def spans(numbers: Iterable[int]) -> str:
     """Such as "0-4, 6-7"; a long list is cut."""
     by_offset = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
@@ -167,28 +216,32 @@ def spans(numbers: Iterable[int]) -> str:
         str(part[0]) if len(part) == 1 else f"{part[0]}-{part[-1]}" for part in parts[:_MAX_SPANS]
     )
     rest = sum(map(len, parts[_MAX_SPANS:]))
-    return f"{text} and {rest} more" if rest else text
+    return tr("{some} and {count} more", some=text, count=rest) if rest else text
 
 
 def listed(noun: str, numbers: Iterable[int]) -> str:
     """Such as "rank 5" or "ranks 0-4"."""
     numbers = list(numbers)
-    return f"{noun} {numbers[0]}" if len(numbers) == 1 else f"{noun}s {spans(numbers)}"
+    return f"{noun} {numbers[0]}" if len(numbers) == 1 else f"{_plural(noun)} {spans(numbers)}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else _plural(noun)}"
+
+
+def _plural(noun: str) -> str:
+    return tr("{noun}s", noun=noun)
 
 
 def abridged(lines: Sequence[str], limit: int) -> list[str]:
     if len(lines) <= limit:
         return list(lines)
-    return [*lines[: limit - 1], f"... and {len(lines) - limit + 1:,} more"]
+    return [*lines[: limit - 1], tr("... and {count:,} more", count=len(lines) - limit + 1)]
 
 
 def levels(**values: object) -> str:
     """Such as "device 0, step 1". A level that is `None` is left out."""
-    return ", ".join(f"{level} {value}" for level, value in values.items() if value is not None)
+    return commas(tr(_LEVELS[level], value=value) for level, value in values.items() if value is not None)
 
 
 def show_command(path: str) -> str:
@@ -197,10 +250,10 @@ def show_command(path: str) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 120:
-        return counted(round(seconds), "second")
-    return (
-        counted(round(seconds / 60), "minute") if seconds < 7200 else counted(round(seconds / 3600), "hour")
-    )
+        return phrase("{count:count second}", count=round(seconds))
+    if seconds < 7200:
+        return phrase("{count:count minute}", count=round(seconds / 60))
+    return phrase("{count:count hour}", count=round(seconds / 3600))
 
 
 def time(seconds: float) -> str:
@@ -210,7 +263,7 @@ def time(seconds: float) -> str:
 
 
 def size(count: float) -> str:
-    for unit in "bytes", "KiB", "MiB", "GiB":
+    for unit in tr("bytes"), "KiB", "MiB", "GiB":
         if abs(count) < 999.5 or unit == "GiB":
             break
         count /= 1024
@@ -223,4 +276,6 @@ _PLAIN_FORMATS: dict[str, Callable[[Any], str]] = {
     "size": size,
     "quote": _quote,
     "brief": _brief,
+    "word": tr,
+    "short": _short,
 }

@@ -19,12 +19,13 @@ from gedump.storage.batch import call_core, checked
 from gedump.storage.compression import CHUNK, damage_errors, damage_message
 from gedump.storage.file import File, Folder, Obstacle, Span
 from gedump.storage.spool import Spool
+from gedump.translation import N_, tr
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
 
 ZIP_MAGIC = b"PK\3\4"
-OUTSIDE_LINK = "a link to something outside the archive"
+OUTSIDE_LINK = N_("a link to something outside the archive")
 _MAX_PADDING = 1 << 20
 _ENDING = re.compile(r"\.(tar|zip)(?![a-z0-9])", re.IGNORECASE)
 _FOREIGN_ENDING = re.compile(
@@ -110,17 +111,17 @@ def _tar_members(span: Span) -> Iterator[tuple[str, Span | str]]:
         elif member.kind == "hard_link" and member.target in files:
             yield name, files[member.target]
         elif member.kind == "sparse":
-            yield name, "a sparse member is not read; unpack the archive with tar"
+            yield name, tr("a sparse member is not read; unpack the archive with tar")
         else:
             links.append((name, os.fsdecode(member.target)))
     # A link's target is read under its own name, if the archive holds it.
     held = {folder for name in files for folder in _with_parents(_safe(os.fsdecode(name)))} if links else ()
     for name, target in links:
         if posixpath.normpath(posixpath.join(posixpath.dirname(_safe(name)), target)) not in held:
-            yield name, OUTSIDE_LINK
+            yield name, tr(OUTSIDE_LINK)
     end = max((member.offset + member.size for member in index.members), default=0)
     if not index.problem and (not any(span.read(0, 512)) or span.length() - end > _MAX_PADDING):
-        raise FormatError("it ends in zeros, as an unfinished download does")
+        raise FormatError(tr("it ends in zeros, as an unfinished download does"))
     if index.problem:
         raise FormatError(index.problem)
 
@@ -150,7 +151,7 @@ def zip_members(span: Span, spool: Spool) -> Iterator[tuple[str, Span | str]]:
             try:
                 yield entry.filename, _zip_member(span, archive, entry, spool)
             except errors as error:
-                yield entry.filename, "it is encrypted" if entry.flag_bits & 1 else damage_message(error)
+                yield entry.filename, tr("it is encrypted") if entry.flag_bits & 1 else damage_message(error)
 
 
 def uncompressed_member(span: Span, entry: ZipInfo) -> Span:

@@ -15,6 +15,7 @@ from gedump.errors import FormatError, cause
 from gedump.storage.batch import HEAD_SIZE
 from gedump.storage.file import File, Obstacle
 from gedump.storage.spool import Spool
+from gedump.translation import tr
 
 CHUNK = 1 << 20
 _ENDING = re.compile(r"\.(?:(?P<tar>tgz|txz|tbz2?|tzst)|gz|xz|bz2|zstd?)(?![a-z0-9])", re.IGNORECASE)
@@ -69,5 +70,5 @@ def expand(file: File, head: bytes, spool: Spool) -> tuple[File, Obstacle | None
 
 
 def damage_message(error: Exception) -> str:
-    why = "cut short" if isinstance(error, EOFError) else cause(error)
-    return f"only a part could be unpacked: {why}"
+    why = tr("cut short") if isinstance(error, EOFError) else cause(error)
+    return tr("only a part could be unpacked: {why}", why=why)

@@ -9,6 +9,7 @@ from typing import IO, Any
 import msgspec
 
 from gedump.errors import FormatError
+from gedump.translation import tr
 
 
 class Span(msgspec.Struct, frozen=True, gc=False, array_like=True):
@@ -113,11 +114,13 @@ class File(msgspec.Struct, frozen=True, gc=False, array_like=True):
         with span.open() if self.member else open(span.source, "rb") as file:
             data = file.read(limit + 1)
         if len(data) > limit:
-            raise FormatError(f"the file is larger than the limit of {limit >> 20} MiB")
+            raise FormatError(tr("the file is larger than the limit of {limit} MiB", limit=limit >> 20))
         try:
             return data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
-            raise FormatError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
+            raise FormatError(
+                tr("byte {start} is not UTF-8; save the file as UTF-8", start=error.start)
+            ) from None
 
 
 class Obstacle(msgspec.Struct, frozen=True):

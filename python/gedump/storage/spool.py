@@ -10,6 +10,7 @@ from typing import IO
 
 from gedump.errors import FormatError
 from gedump.storage.file import File, Folder, Span
+from gedump.translation import tr
 
 STANDARD_INPUT = "-"
 FREE_EXPANSION = 4 << 30
@@ -38,8 +39,12 @@ class Spool:
 
     def check_room(self, size: int) -> None:
         if self.end + size > self._limit:
-            limit = f"{FREE_EXPANSION >> 30} GiB plus {MAX_RATIO} times the compressed size"
-            raise FormatError(f"it expands past the limit of {limit}; unpack it yourself")
+            limit = tr(
+                "{free_expansion} GiB plus {max_ratio} times the compressed size",
+                free_expansion=FREE_EXPANSION >> 30,
+                max_ratio=MAX_RATIO,
+            )
+            raise FormatError(tr("it expands past the limit of {limit}; unpack it yourself", limit=limit))
 
     def append(self, chunks: Iterable[bytes]) -> None:
         """What was written before an error stays."""

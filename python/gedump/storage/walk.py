@@ -11,10 +11,11 @@ from typing import NamedTuple, TypeAlias
 from gedump.errors import cause
 from gedump.storage.file import File, Folder, Obstacle
 from gedump.storage.writing import AnyPath
+from gedump.translation import N_, tr
 
 Paths: TypeAlias = AnyPath | Iterable[AnyPath]
 
-NOT_REGULAR = "not a regular file"
+NOT_REGULAR = N_("not a regular file")
 
 
 class Siblings(NamedTuple):
@@ -59,13 +60,13 @@ def walk(roots: list[str]) -> Iterator[Siblings | Obstacle]:
                     root, [File(folder, name, name, None, prefix + name in named) for name in names]
                 )
             elif not stat.S_ISREG(mode):
-                yield Obstacle(File.at(path), NOT_REGULAR, hides_files=False)
+                yield Obstacle(File.at(path), tr(NOT_REGULAR), hides_files=False)
             elif os.path.dirname(real_path) not in seen:
                 seen.add(real_path)
                 yield Siblings(root, [File.at(path, is_named=real_path in named)])
         except OSError as error:
             is_dangling = isinstance(error, FileNotFoundError) and os.path.islink(path)
-            yield Obstacle(File.at(path), "a link to nothing" if is_dangling else cause(error))
+            yield Obstacle(File.at(path), tr("a link to nothing") if is_dangling else cause(error))
 
 
 def _entries(folder: str) -> tuple[list[str], list[str], list[str]]:

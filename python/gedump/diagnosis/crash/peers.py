@@ -165,11 +165,9 @@ class Peers:
             if not awaited and group and group not in groups_with_names:
                 awaited = tuple(self.not_waiting_in(group))
             collective = collective_of(logs[0])
-            place = (
-                Fact("logs.collective", collective=collective, group=group)
-                if collective
-                else Fact("logs.group", group=group)
-            )
+            place = Fact("logs.group", group=group)
+            if collective:
+                place = Fact("logs.collective", collective=collective, group=place if group else None)
             graph.add_wait([log.process for log in logs], awaited, place)
         return graph
 

@@ -26,6 +26,7 @@ from gedump.storage.archives import ZIP_MAGIC, zip_members
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.compression import damage_errors, damage_message
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 
 _ENDINGS = (".npy", ".npz", ".safetensors", ".pt", ".pth")
 # {operator}.{output index}.{time}.npy, and the names that `convert` gives.
@@ -50,7 +51,7 @@ class ArrayFile:
         if ending in (".pt", ".pth") or is_torch_file(head):
             saved, skipped = read_torch_file(span, file.path, request.spool)
             self.arrays = {name or file.name.removesuffix(ending): tensor for name, tensor in saved.items()}
-            self.problem = skipped or (None if saved else "it holds no tensors")
+            self.problem = skipped or (None if saved else tr("it holds no tensors"))
             return
         if head.startswith(ZIP_MAGIC) or ending == ".npz":
             self._add_members(request)
@@ -63,7 +64,7 @@ class ArrayFile:
             self.arrays = {stem: read_raw(span, request.dtype, request.shape)}
         bind(list(self.arrays.values()), file)
         if cut := next((name for name, tensor in self.arrays.items() if tensor.state == "cut"), None):
-            self.problem = f"cut short inside {cut}"
+            self.problem = tr("cut short inside {cut}", cut=cut)
 
     def _add_members(self, request: Request) -> None:
         request.spool.allow_for(0 if self.file.member else self.file.span.length())
@@ -151,7 +152,7 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
             yield unread(file, dump, "operators")
             continue
         if file.name.startswith(_OF_A_FAILURE) and not request.operators_only:
-            yield unread(file, "converted from the dump of a failed task; analyze that dump", "nothing")
+            yield unread(file, tr("converted from the dump of a failed task; analyze that dump"), "nothing")
             continue
         described = _of_operator(file)
         for name, tensor in dump.arrays.items():
@@ -172,7 +173,7 @@ def _array_name(file: File, name: str) -> str:
 
 
 READER = Reader(
-    name="arrays (.npy, .npz, .safetensors, .pt)",
+    name=N_("arrays (.npy, .npz, .safetensors, .pt)"),
     holds="operators",
     claims=_claims,
     read=_read,

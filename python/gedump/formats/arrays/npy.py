@@ -11,6 +11,7 @@ from gedump.errors import FormatError
 from gedump.records.dtypes import BY_NUMPY_NAME
 from gedump.records.tensor import Layout, Tensor, check_shape
 from gedump.storage.file import Span
+from gedump.translation import tr
 
 MAGIC = b"\x93NUMPY"
 
@@ -35,14 +36,22 @@ def read_npy(span: Span) -> Tensor:
             read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
             shape, is_fortran, item = read_header(file)
         except (ValueError, TypeError, SyntaxError, TokenError, RecursionError):
-            raise FormatError("not a .npy file: numpy cannot read its header") from None
+            raise FormatError(tr("not a .npy file: numpy cannot read its header")) from None
         offset, file_size = file.tell(), span.length()
     if item.name not in BY_NUMPY_NAME:
-        raise FormatError(f"an array of {item} is no tensor; save bfloat16 and the like as float32")
+        raise FormatError(
+            tr("an array of {item} is no tensor; save bfloat16 and the like as float32", item=item)
+        )
     check_shape(shape)
     size = math.prod(shape) * item.itemsize
     if offset + size > file_size:
-        raise FormatError(f"the file is cut short: it has {file_size - offset} of {size} bytes of data")
+        raise FormatError(
+            tr(
+                "the file is cut short: it has {found} of {size} bytes of data",
+                found=file_size - offset,
+                size=size,
+            )
+        )
     return Tensor(
         dtype=BY_NUMPY_NAME[item.name].name,
         layout=Layout("ND", shape),

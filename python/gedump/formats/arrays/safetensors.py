@@ -10,6 +10,7 @@ from gedump.errors import FormatError
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Layout, Tensor, check_shape
 from gedump.storage.file import Span
+from gedump.translation import tr
 
 _MAX_HEADER_SIZE = 100_000_000
 _DTYPES = {
@@ -39,19 +40,25 @@ def read_safetensors(span: Span) -> dict[str, Tensor]:
     """In the order of the file. A tensor past a cut is marked as cut."""
     size, file_size = int.from_bytes(span.read(0, 8), "little"), span.length()
     if size > _MAX_HEADER_SIZE:
-        raise FormatError(f"the header's size is {size}, past the limit of {_MAX_HEADER_SIZE}")
+        raise FormatError(
+            tr(
+                "the header's size is {size}, past the limit of {limit}",
+                size=size,
+                limit=_MAX_HEADER_SIZE,
+            )
+        )
     try:
         header = msgspec.json.decode(span.read(8, size), type=dict[str, msgspec.Raw])
         header.pop("__metadata__", None)
         entries = {name: msgspec.json.decode(text, type=_Entry) for name, text in header.items()}
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise FormatError(f"the safetensors header is cut or corrupt: {error}") from None
+        raise FormatError(tr("the safetensors header is cut or corrupt: {error}", error=error)) from None
     tensors = {}
     for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
         check_shape(entry.shape)
         (start, end), dtype = entry.data_offsets, dtype_named(_DTYPES.get(entry.dtype, entry.dtype))
         if not 0 <= start <= end < 1 << 62 or math.prod(entry.shape) * dtype.bits > 8 * (end - start):
-            raise FormatError(f"the shape of {name} does not fit its offsets")
+            raise FormatError(tr("the shape of {name} does not fit its offsets", name=name))
         tensors[name] = Tensor(
             dtype=dtype.name,
             layout=Layout("ND", entry.shape),

@@ -16,6 +16,7 @@ from gedump.storage.archives import ZIP_MAGIC, uncompressed_member
 from gedump.storage.batch import call_core, checked
 from gedump.storage.file import Span
 from gedump.storage.spool import Spool
+from gedump.translation import tr
 
 _STORAGES = {
     "Float": "float32",
@@ -65,9 +66,9 @@ def _members(span: Span) -> dict[str, Span]:
             for entry in (entry for entry in archive.infolist() if entry.compress_type == zipfile.ZIP_STORED):
                 members[entry.filename.partition("/")[2]] = uncompressed_member(span, entry)
     except (zipfile.BadZipFile, ValueError, NotImplementedError, struct.error):
-        raise FormatError("not a whole .pt file in the zip form that torch.save writes") from None
+        raise FormatError(tr("not a whole .pt file in the zip form that torch.save writes")) from None
     if "data.pkl" not in members or ("byteorder" in members and members["byteorder"].read(0, 6) != b"little"):
-        raise FormatError("not a .pt file with an uncompressed, little-endian data.pkl")
+        raise FormatError(tr("not a .pt file with an uncompressed, little-endian data.pkl"))
     return members
 
 
@@ -79,7 +80,7 @@ def read_torch_file(span: Span, path: str, spool: Spool) -> tuple[dict[str, Tens
     """Its tensors, and what was skipped. A lone tensor has the empty name."""
     members = _members(span)
     contents = checked(call_core(_core.read_saved_tensors, [members["data.pkl"]], _Contents)[0])
-    skipped = dict.fromkeys(contents.skipped, "gedump does not read this kind of tensor")
+    skipped = dict.fromkeys(contents.skipped, tr("gedump does not read this kind of tensor"))
     tensors = {}
     for saved in contents.tensors:
         try:
@@ -90,11 +91,13 @@ def read_torch_file(span: Span, path: str, spool: Spool) -> tuple[dict[str, Tens
         name, reason = next(iter(skipped.items()))
         if not tensors:
             raise FormatError(reason)
-        others = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
-        return tensors, f"skipped {name}{others}: {reason}"
+        others = tr(" and {count} more", count=len(skipped) - 1) if len(skipped) > 1 else ""
+        return tensors, tr("skipped {name}{others}: {reason}", name=name, others=others, reason=reason)
     used = {f"data/{saved.storage}" for saved in contents.tensors}
     if any(name.startswith("data/") and name not in used for name in members):
-        return tensors, "skipped tensors inside objects or deep nests; save a state_dict to have them read"
+        return tensors, tr(
+            "skipped tensors inside objects or deep nests; save a state_dict to have them read"
+        )
     return tensors, None
 
 
@@ -102,7 +105,7 @@ def _tensor(saved: _Saved, members: dict[str, Span], path: str, spool: Spool) ->
     check_shape(saved.shape)
     dtype, storage = dtype_named(dtype_of_torch(saved.dtype)), members.get(f"data/{saved.storage}")
     if dtype.bits < 8 or storage is None:
-        raise FormatError(f"a tensor of {saved.dtype} has no storage that can be read")
+        raise FormatError(tr("a tensor of {dtype} has no storage that can be read", dtype=saved.dtype))
     values = _in_order(saved, storage, dtype.bits // 8, spool)
     return Tensor(
         dtype=dtype.name, layout=Layout("ND", saved.shape), size=values.length(), path=path, span=values
@@ -112,10 +115,10 @@ def _tensor(saved: _Saved, members: dict[str, Span], path: str, spool: Spool) ->
 def _in_order(saved: _Saved, storage: Span, item_size: int, spool: Spool) -> Span:
     shape, strides, count = saved.shape, saved.strides, math.prod(saved.shape)
     if len(shape) != len(strides) or min(saved.offset, *strides, 0) < 0:
-        raise FormatError("a tensor's strides do not fit its shape")
+        raise FormatError(tr("a tensor's strides do not fit its shape"))
     reach = count and 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     if (saved.offset + reach) * item_size > storage.length() or count > max(reach, _MAX_REPEATED):
-        raise FormatError("a tensor is larger than its storage")
+        raise FormatError(tr("a tensor is larger than its storage"))
     if not count or all(
         size == 1 or strides[at] == math.prod(shape[at + 1 :]) for at, size in enumerate(shape)
     ):

@@ -29,9 +29,10 @@ from gedump.records.tensor import Tensor, bind
 from gedump.records.where import Moment
 from gedump.storage.batch import Head, ReadError, call_core
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 
 _CONTAINER_KINDS = ("data", "overflow", "exception")
-_UNSUPPORTED = {"core image": "AI Core image (.core)", "MoeEp region": "MoeEp region dump"}
+_UNSUPPORTED = {"core image": N_("AI Core image (.core)"), "MoeEp region": N_("MoeEp region dump")}
 
 
 class _Header(msgspec.Struct, gc=False):
@@ -136,13 +137,13 @@ def _records(dump: OperatorDump, header: _Header, request: Request) -> Iterator[
 def _overflows(dump: OperatorDump) -> Iterator[Overflow]:
     for record in dump.overflow_records():
         if not record.reporter:
-            raise FormatError("the overflow record is blank: no unit has a status")
+            raise FormatError(tr("the overflow record is blank: no unit has a status"))
         where, file_ids = where_of(dump.file.folder), (dump.task_id, dump.stream_id)
         yield Overflow(dump.file, where, dump.at, record.causes, record.reporter.fields, file_ids)
 
 
 CONTAINERS = Reader(
-    name="operator, overflow and exception dumps",
+    name=N_("operator, overflow and exception dumps"),
     holds="operators",
     knows_name=_has_container_name,
     claims=_claim_container,
@@ -172,7 +173,7 @@ def _read_statistics(files: Sequence[File], request: Request) -> Iterator[Record
 
 
 STATISTICS = Reader(
-    name="statistics",
+    name=N_("statistics"),
     holds="operators",
     knows_name=_has_statistics_name,
     claims=_claim_statistics,
@@ -183,7 +184,9 @@ STATISTICS = Reader(
 
 
 def _refusal(file: File) -> ReadError:
-    return ReadError("unsupported", f"{_UNSUPPORTED[_kind(file.name) or '']} files are not supported")
+    return ReadError(
+        "unsupported", tr("{name} files are not supported", name=tr(_UNSUPPORTED[_kind(file.name) or ""]))
+    )
 
 
 UNSUPPORTED = Reader(

@@ -14,6 +14,7 @@ from gedump.records.dtypes import dtype_called
 from gedump.records.where import Moment
 from gedump.storage.batch import Head
 from gedump.storage.file import File
+from gedump.translation import N_
 
 _MAX_SIZE = 16 << 20
 
@@ -71,7 +72,7 @@ def _read(files: Sequence[File], request: Request) -> Iterator[KernelInfo]:
 
 
 READER = Reader(
-    name="kernel descriptions",
+    name=N_("kernel descriptions"),
     claims=_claims,
     read=_read,
 )

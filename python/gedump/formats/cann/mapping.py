@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gedump.errors import FormatError, cause
 from gedump.storage.file import File, Obstacle
 from gedump.storage.writing import naming
+from gedump.translation import tr
 
 MAPPING_FILE = "mapping.csv"
 _MAX_SIZE = 256 << 20
@@ -23,7 +24,13 @@ def read_mapping(file: File) -> dict[str, str]:
     mapping = {}
     for number, line in enumerate(file.text(_MAX_SIZE).splitlines(), 1):
         if rounded := _ROUNDED.match(line.lstrip('"')):
-            raise FormatError(f"line {number}: a spreadsheet rounded the file name to {rounded[0]}")
+            raise FormatError(
+                tr(
+                    "line {number}: a spreadsheet rounded the file name to {rounded}",
+                    number=number,
+                    rounded=rounded[0],
+                )
+            )
         if (match := _LINE.fullmatch(line)) and match["name"]:
             mapping[match["alias"]] = match["name"].replace('""', '"')
     return mapping
@@ -46,7 +53,7 @@ def with_real_names(files: list[File]) -> tuple[list[File], Obstacle | None]:
         return files, Obstacle(table, cause(error), hides_files=False)
     renamed = [replace(file, name=mapping[file.name]) if file.name in mapping else file for file in files]
     if lost := next((name for name in aliases if is_hashed(name) and name not in mapping), None):
-        message = f"no line names the file {lost}; spreadsheets alter such long numbers"
+        message = tr("no line names the file {lost}; spreadsheets alter such long numbers", lost=lost)
         return renamed, Obstacle(table, message, hides_files=False)
     return renamed, None
 

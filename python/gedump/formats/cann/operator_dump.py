@@ -14,6 +14,7 @@ from gedump.records.tensor import Role, Tensor
 from gedump.records.where import Moment
 from gedump.storage.batch import ReadError
 from gedump.storage.file import File
+from gedump.translation import tr
 
 _MAX_RECORD_SIZE = 1 << 16
 
@@ -69,7 +70,7 @@ class OperatorDump:
         if self.kind != "overflow":
             return []
         if not self.outputs:
-            raise FormatError("the file holds no overflow record")
+            raise FormatError(tr("the file holds no overflow record"))
         return [
             parse_record(self.file.span.read(tensor.offset, min(tensor.size, _MAX_RECORD_SIZE)))
             for tensor in self.outputs

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from gedump.errors import FormatError
+from gedump.translation import N_, tr
 
 RECORD_SIZE = 2048
 FLOAT_OVERFLOW = 0x20
@@ -28,14 +29,20 @@ _TAGGED_UNITS = (
     ("SDMA", "thread_id src_addr dst_addr channel_id"),
 )
 _CORE_CAUSES = {
-    0x8: "negation of the most negative integer",
-    0x10: "integer overflow",
-    FLOAT_OVERFLOW: "floating-point overflow",
-    0x80: "negative input to a float-to-unsigned conversion",
-    0x100: "overflow in a conversion to float16",
-    0x400: "overflow in the cube unit's accumulation",
+    0x8: N_("negation of the most negative integer"),
+    0x10: N_("integer overflow"),
+    FLOAT_OVERFLOW: N_("floating-point overflow"),
+    0x80: N_("negative input to a float-to-unsigned conversion"),
+    0x100: N_("overflow in a conversion to float16"),
+    0x400: N_("overflow in the cube unit's accumulation"),
 }
-_ATOMIC_CAUSES = ("overflow", "underflow", "source is NaN", "destination is NaN", "both sides are NaN")
+_ATOMIC_CAUSES = (
+    N_("overflow"),
+    N_("underflow"),
+    N_("source is NaN"),
+    N_("destination is NaN"),
+    N_("both sides are NaN"),
+)
 
 
 class Unit(msgspec.Struct):
@@ -67,7 +74,9 @@ def parse_record(data: bytes) -> OverflowRecord:
     if data[:4] == _MAGIC.to_bytes(4, "little"):
         return _tagged(data)
     if len(data) != RECORD_SIZE:
-        raise FormatError(f"an overflow record without a magic number has 2048 bytes, found {len(data)}")
+        raise FormatError(
+            tr("an overflow record without a magic number has 2048 bytes, found {count}", count=len(data))
+        )
     units = []
     for name, info_at, status_at, status_fields in _LEGACY_UNITS:
         fields = _words(data, info_at, f"{_IDS} pc_start para_base") | _words(data, status_at, status_fields)
@@ -79,12 +88,18 @@ def parse_record(data: bytes) -> OverflowRecord:
 def _words(data: bytes, offset: int, names: str) -> dict[str, int]:
     keys = names.split()
     if len(data) < offset + 8 * len(keys):
-        raise FormatError(f"the overflow record needs {offset + 8 * len(keys)} bytes, found {len(data)}")
+        raise FormatError(
+            tr(
+                "the overflow record needs {size} bytes, found {count}",
+                size=offset + 8 * len(keys),
+                count=len(data),
+            )
+        )
     return dict(zip(keys, struct.unpack_from(f"<{len(keys)}Q", data, offset), strict=True))
 
 
 def _core_causes(status: int) -> list[str]:
-    return [cause for bit, cause in _CORE_CAUSES.items() if status & bit]
+    return [tr(cause) for bit, cause in _CORE_CAUSES.items() if status & bit]
 
 
 def _legacy_causes(unit: str, status: int) -> list[str]:
@@ -92,19 +107,23 @@ def _legacy_causes(unit: str, status: int) -> list[str]:
         causes, unexplained = _core_causes(status), status & ~sum(_CORE_CAUSES)
     else:
         code = (status >> 8 & 0xFF) - 9 if unit.startswith("DHA") else (status >> 16 & 7) - 1
-        causes = [_ATOMIC_CAUSES[code]] if 0 <= code < len(_ATOMIC_CAUSES) else []
+        causes = [tr(_ATOMIC_CAUSES[code])] if 0 <= code < len(_ATOMIC_CAUSES) else []
         unexplained = 0 if causes else status
-    return causes + ([f"status {unexplained:#x}, which has no documented meaning"] if unexplained else [])
+    return causes + (
+        [tr("status {status:#x}, which has no documented meaning", status=unexplained)] if unexplained else []
+    )
 
 
 def _tagged(data: bytes) -> OverflowRecord:
     if len(data) < _TAG.size:
-        raise FormatError(f"the overflow record needs {_TAG.size} bytes, found {len(data)}")
+        raise FormatError(
+            tr("the overflow record needs {size} bytes, found {count}", size=_TAG.size, count=len(data))
+        )
     tag = dict(
         zip(("version", "valid", "acc_type", "rsv", "data_len"), _TAG.unpack_from(data)[1:], strict=True)
     )
     if tag["acc_type"] >= len(_TAGGED_UNITS):
-        raise FormatError(f"the overflow record has the unknown acc_type {tag['acc_type']}")
+        raise FormatError(tr("the overflow record has the unknown acc_type {tag}", tag=tag["acc_type"]))
     name, own_fields = _TAGGED_UNITS[tag["acc_type"]]
     is_core = name in ("AIC", "AIV")
     fields = _words(data, _TAG.size, f"{_IDS} context_id {own_fields}")
@@ -113,7 +132,7 @@ def _tagged(data: bytes) -> OverflowRecord:
     cause = "status " + " ".join(f"{word:#x}" for word in status)
     # The masks are documented for the legacy layout alone.
     if is_core and (meanings := _core_causes(status[0])):
-        cause += f" (on earlier chips: {', '.join(meanings)})"
+        cause += tr(" (on earlier chips: {causes})", causes=", ".join(meanings))
     return OverflowRecord(tag, [Unit(name, fields, status, [cause])])
 
 

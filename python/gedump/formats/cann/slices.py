@@ -16,6 +16,7 @@ from gedump.formats.names import Name
 from gedump.records.base import Execution, JoinedExecution, Part
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Assembled, Layout, Tensor, stats_of
+from gedump.translation import N_, tr
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -43,7 +44,7 @@ def _parse(text: str) -> _Info:
     try:
         return msgspec.json.decode(text, type=_Info)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise FormatError(f"the slice description is corrupt: {error}") from None
+        raise FormatError(tr("the slice description is corrupt: {error}", error=error)) from None
 
 
 def whole_name(op_name: str) -> str:
@@ -62,8 +63,12 @@ def missing_slices(parts: Sequence[Part]) -> str | None:
     if len(found) >= count:
         return None
     missing = [str(index) for index in range(count) if index not in found]
-    which = f"slice {missing[0]} is" if len(missing) == 1 else f"slices {', '.join(missing[:8])} are"
-    return f"{parts[0].operator} has {len(found)} of its {count} slices: {which} missing"
+    one = N_("{operator} has {found} of its {count} slices: slice {missing} is missing")
+    several = N_("{operator} has {found} of its {count} slices: slices {missing} are missing")
+    message = one if len(missing) == 1 else several
+    return tr(
+        message, operator=parts[0].operator, found=len(found), count=count, missing=", ".join(missing[:8])
+    )
 
 
 def _ranges(info: _Info, thread: int, tensor: Tensor) -> list[_Range] | None:
@@ -178,9 +183,9 @@ def whole_tensors(execution: Execution) -> tuple[list[Tensor], str | None]:
         return [], missing
     tensors = merge(places[0].slicing, {place.index: part.tensors() for place, part in slices})
     outputs = [sum(tensor.role == "output" for tensor in side) for side in (tensors, first.tensors())]
-    return tensors, f"the slices of {execution.op_name} do not fit together" if outputs[0] < outputs[
-        1
-    ] else None
+    if outputs[0] < outputs[1]:
+        return tensors, tr("the slices of {op_name} do not fit together", op_name=execution.op_name)
+    return tensors, None
 
 
 def _merged(first: Tensor, layout: Layout, parts: list[tuple[Tensor, list[int]]]) -> Merged:

@@ -13,6 +13,7 @@ from gedump.records.base import Record
 from gedump.records.collectives import CallTrace, PythonStack
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
+from gedump.translation import N_
 
 _USUAL_NAME = re.compile(r"(hccl|nccl|gloo|comm_lib)_(trace|times)_rank_\d+(\.json)?")
 _PICKLE = re.compile(rb"\x80[\x02-\x05].{0,20}version.{0,400}(pg_config|_version|nccl_comm_state)", re.DOTALL)
@@ -86,7 +87,7 @@ def _open(files: Sequence[File], request: Request) -> list[CollectivesFile | Rea
 
 
 READER = Reader(
-    name="Flight Recorder dumps",
+    name=N_("Flight Recorder dumps"),
     holds="collectives",
     knows_name=_knows_name,
     claims=_claims,

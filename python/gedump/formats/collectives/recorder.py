@@ -15,6 +15,7 @@ from gedump.records.collectives import Call, CallTrace, FinalTrace, GroupConfig,
 from gedump.records.where import Moment, Where
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
+from gedump.translation import tr
 
 MAX_RANK = 1 << 20
 _RANK = re.compile(r"(?P<series>.*?)(?P<rank>\d{1,18})\D*", re.DOTALL)
@@ -101,7 +102,7 @@ def read_recordings(files: Sequence[File], is_json: Sequence[bool]) -> Iterator[
         if isinstance(recording, ReadError):
             yield recording
         elif named is None:
-            yield ReadError("corrupt", "a Flight Recorder dump needs its rank at the end of its name")
+            yield ReadError("corrupt", tr("a Flight Recorder dump needs its rank at the end of its name"))
         else:
             yield _trace(file, recording, *named, is_json=json)
 

@@ -14,6 +14,7 @@ from gedump.formats.folders import LIBRARY_FOLDERS
 from gedump.records.collectives import Call, CallTrace, GroupConfig, PythonStack
 from gedump.records.where import Moment
 from gedump.storage.file import File
+from gedump.translation import tr
 
 STATUS_NAME = re.compile(
     r"torch_hccl_status-(?P<rank>\d{1,6})_(?P<master>.*)_\d+_(?P<size>\d{1,6})_\d+_(?P<start>\d{1,15})\.log"
@@ -37,7 +38,7 @@ class _Status(msgspec.Struct):
 
 def _content(file: File) -> bytes:
     if file.span.length() > _MAX_SIZE:
-        raise FormatError(f"it is larger than the limit of {_MAX_SIZE >> 20} MiB")
+        raise FormatError(tr("it is larger than the limit of {limit} MiB", limit=_MAX_SIZE >> 20))
     return file.span.read(0, _MAX_SIZE)
 
 
@@ -47,7 +48,7 @@ def read_status(file: File, name: re.Match[str]) -> CallTrace:
             _content(file).decode("utf-8-sig", "replace"), type=_Status
         ).last_comm_op
     except msgspec.DecodeError as error:
-        raise FormatError(f"not a status file of torch_npu: {error}") from None
+        raise FormatError(tr("not a status file of torch_npu: {error}", error=error)) from None
     calls = [
         Call(
             group=last.pg_id,

@@ -28,6 +28,7 @@ from gedump.records.series import Quantity, Reading, Series
 from gedump.records.where import YEARLESS, Moment
 from gedump.storage.batch import HEAD_SIZE, ReadError, call_core
 from gedump.storage.file import File, Span
+from gedump.translation import N_, tr
 
 _UNKNOWN_ERROR_SECONDS = 10
 _LINES_OF_A_PLAIN_LOG = 20
@@ -262,21 +263,22 @@ def _scan(files: Sequence[File], request: Request) -> Iterator[tuple[File, _Scan
         yield file, scan if isinstance(scan, ReadError) else _Scanned(file, scan)
 
 
-_NO_LOG = ReadError("foreign", "a text with no sign of a job: no log lines, errors or progress")
+def _no_log() -> ReadError:
+    return ReadError("foreign", tr("a text with no sign of a job: no log lines, errors or progress"))
 
 
 def _damage(scanned: _Scanned, has_records: bool) -> ReadError | None:
     if scanned.scan.is_past_limits:
-        return ReadError("limit", "it has more writers than the limit of 50,000")
+        return ReadError("limit", tr("it has more writers than the limit of 50,000"))
     if scanned.scan.ends_in_zeros and (has_records or scanned.source != "unknown"):
-        return ReadError("cut", "it ends in zeros, as a copy does that did not finish")
+        return ReadError("cut", tr("it ends in zeros, as a copy does that did not finish"))
     if has_records:
         return None
     if scanned.source == "cann":
-        return ReadError("cut", "it holds no line of CANN, which makes a file only with its first line")
+        return ReadError("cut", tr("it holds no line of CANN, which makes a file only with its first line"))
     if ".log" in scanned.file.name and not is_text(scanned.file.span.read(0, HEAD_SIZE)):
-        return ReadError("cut", "it is called a log, but holds no text")
-    return _NO_LOG
+        return ReadError("cut", tr("it is called a log, but holds no text"))
+    return _no_log()
 
 
 def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
@@ -286,17 +288,17 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
             continue
         yield from (records := list(scanned.records()))
         if damage := _damage(scanned, has_records=bool(records)):
-            yield unread(file, damage, "nothing" if damage is _NO_LOG else "logs")
+            yield unread(file, damage, "nothing" if damage.kind == "foreign" else "logs")
 
 
 def _opened(file: File, scanned: _Scanned | ReadError) -> LogFile | ReadError:
     if isinstance(scanned, ReadError):
         return scanned
-    return LogFile(file, scanned.streams) if any(scanned.records()) else _NO_LOG
+    return LogFile(file, scanned.streams) if any(scanned.records()) else _no_log()
 
 
 READER = Reader(
-    name="logs",
+    name=N_("logs"),
     holds="logs",
     knows_name=has_cann_name,
     claims=claims,

@@ -9,6 +9,7 @@ import msgspec
 from gedump.errors import FormatError
 from gedump.storage.file import File, Span
 from gedump.storage.spool import Spool
+from gedump.translation import tr
 
 MAX_SIZE = 256 << 20
 
@@ -32,7 +33,7 @@ def outputs_of(file: File, spool: Spool) -> Span:
     try:
         notebook = msgspec.json.decode(file.text(MAX_SIZE), type=_Notebook)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise FormatError(f"the notebook is damaged: {error}") from None
+        raise FormatError(tr("the notebook is damaged: {error}", error=error)) from None
     start, text = spool.end, "".join(_texts(notebook)).encode()
     spool.allow_for(len(text))
     spool.append([text])

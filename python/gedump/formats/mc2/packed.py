@@ -15,6 +15,7 @@ from gedump.formats.names import Name
 from gedump.records.mc2 import NOT_STARTED
 from gedump.storage.file import File
 from gedump.storage.writing import naming
+from gedump.translation import tr
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -69,7 +70,11 @@ class PackedDump:
         self.cores = _cores(self.kernel, packed.records)
         self.problem = None
         if size < packed.expected_size:
-            self.problem = f"cut short: the header describes {packed.expected_size} bytes, found {size}"
+            self.problem = tr(
+                "cut short: the header describes {expected_size} bytes, found {size}",
+                expected_size=packed.expected_size,
+                size=size,
+            )
         self._spans = self._locate(packed.payload_offset, size)
 
     def _locate(self, offset: int | None, file_size: int) -> dict[str, tuple[int, int]]:
@@ -132,7 +137,7 @@ class PackedDump:
         size = max(0, size - start if limit is None else min(limit, size - start))
         data = self._file.read(offset + start, size)
         if len(data) < size:
-            raise FormatError("the file shrank while it was being read")
+            raise FormatError(tr("the file shrank while it was being read"))
         return data
 
     def distrust_regions(self, problem: str) -> None:

@@ -23,8 +23,9 @@ from gedump.records.base import Record
 from gedump.records.mc2 import NOT_STARTED, RankState
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 
-_UNWRITTEN_TAIL = "may be incomplete: it ends in zeros where the device must have written something"
+_UNWRITTEN_TAIL = N_("may be incomplete: it ends in zeros where the device must have written something")
 
 
 def _name(file: File) -> Name:
@@ -55,7 +56,7 @@ def _open(files: Sequence[File], request: Request) -> list[PackedDump | WindowDu
             if is_window(file, _name(file)):
                 windows.append((file, size_problem(file)))
             elif is_raw_megamoe(file, _name(file)):
-                opened[file] = ReadError("unsupported", "the raw window of MegaMoe is not supported")
+                opened[file] = ReadError("unsupported", tr("the raw window of MegaMoe is not supported"))
             else:
                 opened[file] = PackedDump(file, _name(file))
         except (OSError, FormatError) as error:
@@ -82,10 +83,10 @@ def _records(file: File, dump: PackedDump | WindowDump | ReadError) -> Iterator[
         return
     if isinstance(dump, PackedDump) and len(dump.cores) < dump.header.num_blocks:
         # The cores that are left would pass for the whole rank.
-        yield unread(file, dump.problem or "cut short", "ranks")
+        yield unread(file, dump.problem or tr("cut short"), "ranks")
         return
     if isinstance(dump, PackedDump) and has_unwritten_tail(dump):
-        dump.distrust_regions(_UNWRITTEN_TAIL)
+        dump.distrust_regions(tr(_UNWRITTEN_TAIL))
     yield (
         _packed_state(file, dump) if isinstance(dump, PackedDump) else add_window(_state(file), dump.window)
     )
@@ -119,7 +120,7 @@ def _packed_state(file: File, dump: PackedDump) -> RankState:
 
 
 READER = Reader(
-    name="MC2 dumps",
+    name=N_("MC2 dumps"),
     holds="ranks",
     knows_name=_knows_name,
     claims=_claims,

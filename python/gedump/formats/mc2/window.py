@@ -14,6 +14,7 @@ from gedump.records.mc2 import RankState, Window
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File, Span
 from gedump.storage.writing import naming
+from gedump.translation import tr
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -62,8 +63,13 @@ def size_problem(file: File) -> str | None:
     size = file.span.length()
     if size == _core.WINDOW_SIZE:
         return None
-    fault = "cut short" if size < _core.WINDOW_SIZE else "too long"
-    return f"{fault}: a window has {_core.WINDOW_SIZE} bytes, found {size}"
+    fault = tr("cut short") if size < _core.WINDOW_SIZE else tr("too long")
+    return tr(
+        "{fault}: a window has {window_size} bytes, found {size}",
+        fault=fault,
+        window_size=_core.WINDOW_SIZE,
+        size=size,
+    )
 
 
 class WindowDump:

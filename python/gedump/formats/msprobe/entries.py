@@ -14,6 +14,7 @@ from gedump.errors import FormatError
 from gedump.formats.folders import LIBRARY_FOLDERS
 from gedump.storage.batch import ReadError
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 
 MAX_SIZE = 1 << 30
 _PIECE = 1 << 18
@@ -22,7 +23,9 @@ _DECODER = json.JSONDecoder()
 _DATA = re.compile(r'"data"\s*:\s*\{')
 _KEY = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.)*")\s*:\s*')
 _END = re.compile(r'\s*\}(?P<unrecorded>\s*,\s*"has_unrecorded_code"\s*:\s*true)?')
-_UNRECORDED = "a part of this step was compiled or captured, and so was not recorded; run it in eager mode"
+_UNRECORDED = N_(
+    "a part of this step was compiled or captured, and so was not recorded; run it in eager mode"
+)
 _MODULE = re.compile(
     r"(?:Module|Cell)\.(?:(?P<path>.*)\.)?(?P<type>[^.]+)\.(?P<direction>forward|backward|parameters_grad)(?:\.\d+)?"
 )
@@ -62,11 +65,11 @@ class Entries:
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         if self._span.length() > MAX_SIZE:
-            raise FormatError(f"the file is larger than the limit of {MAX_SIZE >> 20} MiB")
+            raise FormatError(tr("the file is larger than the limit of {limit} MiB", limit=MAX_SIZE >> 20))
         with io.TextIOWrapper(self._span.open(), "utf-8-sig", "replace", newline="") as stream:
             text, count = stream.read(_PIECE), 0
             if not (start := _DATA.search(text)):
-                raise FormatError("it ends before its entries begin, or is not saved as UTF-8")
+                raise FormatError(tr("it ends before its entries begin, or is not saved as UTF-8"))
             at = start.end()
             while True:
                 while entry := _entry_at(text, at):
@@ -77,10 +80,12 @@ class Entries:
                     break
                 text, at = text[at:] + more, 0
         if not (end := _END.match(text, at)):
-            message = f"cut short, as a killed job leaves it; its {count:,} whole entries were read"
+            message = tr(
+                "cut short, as a killed job leaves it; its {count:,} whole entries were read", count=count
+            )
             self.failure = ReadError("corrupt", message)
         elif end["unrecorded"]:
-            self.failure = ReadError("unrecorded", _UNRECORDED)
+            self.failure = ReadError("unrecorded", tr(_UNRECORDED))
 
 
 def _entry_at(text: str, at: int) -> tuple[str, Any, int] | None:

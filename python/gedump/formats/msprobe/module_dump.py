@@ -33,6 +33,7 @@ from gedump.records.tensor import Tensor, scan_tensors
 from gedump.records.where import Moment, Where
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 from gedump.values.operators import Kind, kind_of
 
 _HEAD = re.compile(rb'\W{0,3}\s*\{\s*"(task|level|framework|dump_data_dir)"\s*:.*"data"\s*:', re.DOTALL)
@@ -116,7 +117,7 @@ class _StepReader:
             arguments = arguments_in(content) if self._request.operators_only else Arguments()
             return _Entry(key, name, self._tensors_of(content, name), arguments)
         except (TypeError, ValueError, OverflowError, AttributeError, LookupError):
-            raise FormatError("an entry does not have the form that msprobe writes") from None
+            raise FormatError(tr("an entry does not have the form that msprobe writes")) from None
 
     def _tensors_of(self, content: Any, name: EntryName) -> list[Tensor]:
         tensors, counts, inputs = [], {"input": 0, "output": 0}, set()
@@ -140,7 +141,9 @@ class _StepReader:
             else:
                 (saved,) = read_torch_file(file.span, file.path, self._request.spool)[0].values()
         except (OSError, ValueError, FormatError) as error:
-            message = f"{name}: {cause(error) if isinstance(error, OSError) else error}"
+            message = tr(
+                "{name}: {error}", name=name, error=cause(error) if isinstance(error, OSError) else error
+            )
             self._unread_values = self._unread_values or ReadError("corrupt", message)
             return tensor
         stored = ("dtype", "layout", "size", "offset", "state", "span", "is_fortran", "is_big_endian")
@@ -244,9 +247,11 @@ def _claims_table(file: File, head: Head, request: Request) -> Claim:
     )
 
 
-TABLES = Reader(name="the tables that are read with a dump.json", claims=_claims_table, read=lambda *_: ())
+TABLES = Reader(
+    name=N_("the tables that are read with a dump.json"), claims=_claims_table, read=lambda *_: ()
+)
 READER = Reader(
-    name="msprobe's dump.json",
+    name=N_("msprobe's dump.json"),
     holds="operators",
     claims=_claims,
     read=_read,

@@ -21,6 +21,7 @@ from gedump.formats.profiles import summaries
 from gedump.formats.profiles.tasks import TASK_ROW, add_tasks
 from gedump.records.profiles import NO_STEP, Profile
 from gedump.storage.file import File
+from gedump.translation import tr
 from gedump.values.intervals import Array
 
 MAX_ROWS = 5_000_000
@@ -56,7 +57,10 @@ class _Tables:
         columns = self._connection.execute(f"PRAGMA table_xinfo({table})").fetchall()
         if any(is_hidden for *_, is_hidden in columns):
             raise FormatError(
-                f"the table {table} has columns that are computed, and gedump runs no such code"
+                tr(
+                    "the table {table} has columns that are computed, and gedump runs no such code",
+                    table=table,
+                )
             )
         return bool(columns)
 
@@ -66,7 +70,13 @@ class _Tables:
             cursor = self._connection.execute(f"SELECT {columns} FROM {' JOIN '.join(tables)} {rest}")
             for count, rows in enumerate(iter(lambda: cursor.fetchmany(1000), [])):
                 if count * 1000 >= MAX_ROWS:
-                    raise FormatError(f"the table {tables[0]} is past the limit of {MAX_ROWS:,} rows")
+                    raise FormatError(
+                        tr(
+                            "the table {table} is past the limit of {max_rows:,} rows",
+                            table=tables[0],
+                            max_rows=MAX_ROWS,
+                        )
+                    )
                 yield from rows
 
     def numbers(self, columns: list[str], *tables: str, rest: str = "") -> Array:
@@ -107,7 +117,7 @@ def read_database(profile: Profile, *, with_tasks: bool) -> bool:
             else:
                 return False
     except sqlite3.Error as error:
-        raise FormatError(f"not a sound database of the profiler (SQLite: {error})") from None
+        raise FormatError(tr("not a sound database of the profiler (SQLite: {error})", error=error)) from None
     return True
 
 
@@ -145,7 +155,7 @@ def _read_tasks(profile: Profile, tables: _Tables) -> None:
     starts, lengths = rows[:, 2], rows[:, 3] - rows[:, 2]
     is_sound = (starts > 0) & (starts < _MAX_TIME) & (lengths >= 0) & (lengths <= _LONGEST_TASK)
     if np.count_nonzero(~is_sound) > len(rows) / 100:
-        raise FormatError("its tasks have times that no profiler writes")
+        raise FormatError(tr("its tasks have times that no profiler writes"))
     rows = rows[is_sound]
     ids, places = np.unique(rows[:, :2].ravel(), return_inverse=True)
     groups = set(calls[:, 4].tolist())

@@ -19,6 +19,7 @@ from gedump.records.profiles import Profile
 from gedump.records.where import Moment, Where
 from gedump.storage.batch import HEAD_SIZE, Head, ReadError, call_core
 from gedump.storage.file import File
+from gedump.translation import N_, tr
 
 _Kind: TypeAlias = Literal["tasks", "steps", "calls", "links", "info", "metadata", "database"]
 _TASKS = "kernel_details.csv"
@@ -108,8 +109,9 @@ def _from_tasks(file: File, found: _Tasks | ReadError, request: Request) -> Prof
     profile.device, profile.trace = found.device, request.beside(file, "trace_view.json")
     if found.damaged_row:
         profile.is_damaged = True
-        problem = (
-            f"row {found.damaged_row} is cut short or has a wrong time; a spreadsheet may have rounded it"
+        problem = tr(
+            "row {damaged_row} is cut short or has a wrong time; a spreadsheet may have rounded it",
+            damaged_row=found.damaged_row,
         )
     return ProfileFile(profile, problem)
 
@@ -134,7 +136,7 @@ def _from_other(file: File, kind: _Kind | None, request: Request | None) -> Prof
         case "metadata":
             text_export.read_metadata(profile)
         case "database" if not database.read_database(profile, with_tasks=not has_tasks_beside):
-            return ReadError("foreign", "a database without the profiler's tables")
+            return ReadError("foreign", tr("a database without the profiler's tables"))
     return ProfileFile(profile, None)
 
 
@@ -151,7 +153,9 @@ def _open_some(files: Sequence[File], request: Request, *, is_alone: bool) -> li
         except (OSError, FormatError) as error:
             found[file] = ReadError.of(error)
         except (ValueError, TypeError, csv.Error, RecursionError, msgspec.DecodeError) as error:
-            found[file] = ReadError("corrupt", f"not as the profiler writes it: {str(error)[:200]}")
+            found[file] = ReadError(
+                "corrupt", tr("not as the profiler writes it: {error}", error=str(error)[:200])
+            )
     results = call_core(_core.read_kernel_details, [file.span for file in tables], _Tasks)
     found |= {file: _from_tasks(file, tasks, request) for file, tasks in zip(tables, results, strict=True)}
     return [found[file] for file in files]
@@ -178,7 +182,7 @@ def load_clock_speed(profile: Profile) -> None:
 
 
 READER = Reader(
-    name="profiles of torch_npu",
+    name=N_("profiles of torch_npu"),
     holds="profiles",
     knows_name=lambda file: _kind_by_name(file.name) is not None,
     claims=_claims,

@@ -12,6 +12,7 @@ import numpy as np
 
 from gedump.formats.profiles.tasks import MAX_STEP, TASK_ROW, Label, add_calls
 from gedump.records.profiles import NO_STEP, Bandwidth, Profile, StepSplit
+from gedump.translation import tr
 
 _LARGE_MEGABYTES = 0.5
 """The time of a smaller transfer is mostly latency."""
@@ -31,7 +32,7 @@ def group_hash(name: str) -> int:
 
 def _nanoseconds(microseconds: Any) -> int:
     if not 0 <= float(microseconds) < _MAX_MICROSECONDS:
-        raise ValueError(f"{microseconds} is no time")
+        raise ValueError(tr("{microseconds} is no time", microseconds=microseconds))
     return round(float(microseconds) * 1000)
 
 

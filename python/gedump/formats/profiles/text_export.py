@@ -15,6 +15,7 @@ from gedump.formats.collectives.recorder import MAX_RANK
 from gedump.formats.profiles import summaries
 from gedump.records.profiles import Profile
 from gedump.storage.file import File
+from gedump.translation import tr
 
 _MAX_SETUP = 16 << 20
 _MAX_CALLS = 256 << 20
@@ -76,7 +77,7 @@ def read_steps(profile: Profile) -> None:
         io.StringIO(profile.file.text(_MAX_SETUP), newline=""), restval="", skipinitialspace=True
     )
     if lacking := [name for name in _STEP_COLUMNS if name not in (table.fieldnames or ())]:
-        raise FormatError(f'it has no column "{lacking[0]}" in a first line with commas')
+        raise FormatError(tr('it has no column "{lacking}" in a first line with commas', lacking=lacking[0]))
     rows = (tuple(row[name].strip() for name in _STEP_COLUMNS) for row in table)
     summaries.add_stated_steps(profile, filter(any, rows))
 

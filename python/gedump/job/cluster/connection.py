@@ -8,12 +8,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from gedump.errors import GedumpError
+from gedump.translation import tr
 
 try:
     from distributed import Client
     from distributed.utils import LoopRunner, sync
 except ImportError as error:
-    raise GedumpError(f"a cluster needs Dask: pip install distributed ({error})") from None
+    raise GedumpError(tr("a cluster needs Dask: pip install distributed ({error})", error=error)) from None
 
 _CONNECT_SECONDS = 3
 _ANSWER_SECONDS = 60
@@ -32,7 +33,9 @@ async def _within(seconds: float, request: Awaitable[_R], failure: str) -> _R:
     try:
         return await asyncio.wait_for(request, seconds)
     except asyncio.TimeoutError:
-        raise ClusterError(f"{failure}: no answer in {seconds} s") from None
+        raise ClusterError(
+            tr("{failure}: no answer in {seconds} s", failure=failure, seconds=seconds)
+        ) from None
     except Exception as error:  # What is no scheduler can answer with anything.
         raise ClusterError(f"{failure}: {error}") from error
 
@@ -60,14 +63,14 @@ class Connection:
             try:
                 result: _R = await self._client.submit(function, argument, workers=list(workers), pure=False)
             except Exception as error:
-                return f"failed with {type(error).__name__}: {error}"
+                return tr("failed with {kind}: {error}", kind=type(error).__name__, error=error)
             on_done(argument)
             return result
 
         async def call_all() -> list[_R | str]:
             tasks = {asyncio.create_task(call(*item)): item[0] for item in calls}
             await self._watch(tasks)
-            return ["was lost" if task.cancelled() else task.result() for task in tasks]
+            return [tr("was lost") if task.cancelled() else task.result() for task in tasks]
 
         return list(sync(self._client.loop, call_all))
 
@@ -83,8 +86,8 @@ class Connection:
 
     async def _ask(self, request: Callable[..., Awaitable[Any]], **arguments: object) -> Any:
         if self._client.status != "running":
-            raise ClusterError("the connection to the scheduler was lost")
-        return await _within(_ANSWER_SECONDS, request(**arguments), "the scheduler stopped answering")
+            raise ClusterError(tr("the connection to the scheduler was lost"))
+        return await _within(_ANSWER_SECONDS, request(**arguments), tr("the scheduler stopped answering"))
 
 
 async def _start(address: str) -> Any:
@@ -108,5 +111,5 @@ def connect(address: str) -> Iterator[Connection]:
         stack.callback(runner.stop)
         client = sync(runner.loop, _start, address)
         stack.callback(sync, runner.loop, _close, client)
-        sync(runner.loop, _within, _CONNECT_SECONDS, client, "cannot reach a Dask scheduler")
+        sync(runner.loop, _within, _CONNECT_SECONDS, client, tr("cannot reach a Dask scheduler"))
         yield Connection(client)

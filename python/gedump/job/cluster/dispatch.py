@@ -20,6 +20,7 @@ from gedump.records.facts import Fact
 from gedump.records.where import Moment, Where, natural_key
 from gedump.storage.batch import Progress, ReadError
 from gedump.storage.file import File, Folder
+from gedump.translation import tr
 
 # Short enough to spread over workers and to be retried, long enough to hide a task's overhead.
 _SHARE_FILES = 1024
@@ -56,7 +57,7 @@ class _Cluster:
     def __init__(self, store: Store, connection: Connection, order: Order) -> None:
         self.store, self.connection, self.paths = store, connection, order.paths
         if not (workers := connection.workers()):
-            raise ClusterError("the scheduler has no workers")
+            raise ClusterError(tr("the scheduler has no workers"))
         self.hosts: dict[str, Host] = {}
         surveys = {}
         answers = connection.map(survey, [([worker], order) for worker in workers])
@@ -83,7 +84,7 @@ class _Cluster:
 
     def _add_unlisted_host(self, name: str, reason: str) -> None:
         file = File(Folder("", f"/{name}"), f"{name}:{self.paths[0]}", "")
-        message = f"not listed: the worker on {name} {reason}"
+        message = tr("not listed: the worker on {name} {reason}", name=name, reason=reason)
         self.store.add([Unread(file, Where(f"/{name}", name), Moment(), message, "anything", "io")])
 
     def read(self, progress: Progress | None) -> None:

@@ -12,7 +12,8 @@ from gedump.report.analysis.failures import conclusion_of, failure_of
 from gedump.report.analysis.incidents import incident_advice, incident_headline
 from gedump.report.analysis.numerics import numeric_headline
 from gedump.report.results import Citation, Conclusion, Findings
-from gedump.report.wording import abridged, counted, say, show_command
+from gedump.report.wording import phrase, say, show_command
+from gedump.translation import N_, tr
 
 _MAX_MENTIONS = 5
 Entries = dict[Finding, tuple[str, int]]
@@ -22,7 +23,7 @@ Entries = dict[Finding, tuple[str, int]]
 def cannot_tell(problems: Sequence[Problem]) -> Conclusion:
     return Conclusion(
         cause="undecided",
-        headline="The files cannot tell whether anything is wrong",
+        headline=tr("The files cannot tell whether anything is wrong"),
         certainty="unknown",
         evidence=[Citation(problem.message, problem.file) for problem in problems[:_MAX_MENTIONS]],
     )
@@ -42,9 +43,9 @@ def leading_conclusion(failures: Sequence[Finding], places: Entries, findings: F
             continue
         numeric_runs.update([other.age] if name == "numerics" else [])
         told = _told(other, places[other], findings)
-        when = "an earlier failure" if other.age > lead.age else "also"
+        mention = N_("an earlier failure: {headline}") if other.age > lead.age else N_("also: {headline}")
         mentions.append(
-            Citation(f"{when}: {told.headline}", next((item.file for item in told.evidence), None))
+            Citation(tr(mention, headline=told.headline), next((item.file for item in told.evidence), None))
         )
     conclusion.evidence += mentions
     return conclusion
@@ -60,13 +61,13 @@ def _told(finding: Finding, place: tuple[str, int], findings: Findings) -> Concl
         numeric = findings.numerics[index]
         told = conclusion_of(finding, numeric_headline(numeric, findings), [show_command(numeric.file)])
         if len(numeric.hosts) > 1:
-            told.evidence.append(Citation(f"seen on the hosts {', '.join(abridged(numeric.hosts, 8))}"))
+            told.evidence.append(Citation(phrase("seen on the hosts {hosts}", hosts=numeric.hosts)))
         return told
     if name == "exceptions":
         report = findings.exceptions[index]
         told = conclusion_of(finding, exception_headline(report, findings), exception_advice(report))
         if alike := sum(other.like == index for other in findings.exceptions):
-            text = f"{counted(alike + 1, 'dump')} have the same arguments, and this is the latest"
+            text = tr("{count:,} dumps have the same arguments, and this is the latest", count=alike + 1)
             told.evidence.append(Citation(text, report.file))
         return told
     return failure_of(finding).conclusion

@@ -9,7 +9,8 @@ from gedump.diagnosis.exception import FailedTask, operator_of
 from gedump.diagnosis.finding import Finding
 from gedump.report.results import Argument, ExceptionReport, Findings
 from gedump.report.terminal import Rows, table
-from gedump.report.wording import abridged, advice_for, counted, levels, said, show_command
+from gedump.report.wording import abridged, advice_for, levels, phrase, said, show_command
+from gedump.translation import N_, tr
 
 _MAX_ARGUMENTS = 8
 # The words of the argument buffer, and the dumper's own progress.
@@ -54,10 +55,10 @@ def likeness(report: ExceptionReport) -> tuple[object, ...]:
 
 def exception_headline(report: ExceptionReport, findings: Findings) -> str:
     operator = operator_of(report.kernels)
-    name = report.op_name or (f"A kernel, probably {operator}," if operator else "A kernel")
+    name = report.op_name or phrase("A kernel{operator:?, probably _,}", operator=operator)
     host = findings.shown_host(report.host)
     where = levels(host=host, device=report.device, stream=report.stream_id, task=report.task_id)
-    return f"{name} raised an exception" + (f" ({where})" if where else "")
+    return phrase("{name} raised an exception{where:? (_)}", name=name, where=where)
 
 
 def exception_advice(report: ExceptionReport) -> list[str]:
@@ -68,11 +69,11 @@ def _argument_table(arguments: Sequence[Argument]) -> list[str]:
     def cells(argument: Argument) -> list[object]:
         index = "" if argument.arg_index is None else f"#{argument.arg_index}"
         dtype = argument.dtype or argument.inferred_dtype or ""
-        remark = "dtype inferred" if argument.inferred_dtype else ""
+        remark = tr("dtype inferred") if argument.inferred_dtype else ""
         return [
-            f"{index} {argument.kind}".strip(),
+            f"{index} {tr(argument.kind)}".strip(),
             f"{dtype}{argument.shape or ''}",
-            counted(argument.size, "byte"),
+            phrase("{size:count byte}", size=argument.size),
             remark,
         ]
 
@@ -84,22 +85,27 @@ def exception_rows(report: ExceptionReport, alike: Sequence[ExceptionReport]) ->
     kernels = abridged(report.kernels, 4)
     if kernels:
         kernels.append(
-            "inferred: the arguments fit "
-            + ("these descriptions" if kernels[1:] else "this description")
-            + " beside the dump"
+            phrase(
+                "inferred: the arguments fit {kernels:this description/these descriptions} beside the dump",
+                kernels=kernels,
+            )
         )
     when = [report.time] if report.time else []
     if alike:
-        first = min(other.time or "an unknown time" for other in alike)
+        first = min(other.time or tr("an unknown time") for other in alike)
         devices = len({(other.host, other.device) for other in (report, *alike)})
-        spread = f" on {devices} devices" if devices > 1 else ""
-        when.append(f"the latest of {len(alike) + 1:,} dumps with the same arguments{spread}, since {first}")
+        latest = N_(
+            "the latest of {count:,} dumps with the same arguments{devices:? on _ devices}, since {first}"
+        )
+        when.append(
+            phrase(latest, count=len(alike) + 1, devices=devices if devices > 1 else None, first=first)
+        )
     message = [line for line in report.dfx_message.strip().splitlines() if not _DETAIL.match(line)]
     return [
-        ("Kernel", kernels),
-        ("When", when),
-        ("Args", abridged(_argument_table(report.arguments), _MAX_ARGUMENTS)),
-        ("Odd", abridged(report.oddities, 4)),
-        ("Message", abridged([line[:300] for line in message], 4)),
-        ("Next", exception_advice(report)),
+        (N_("Kernel"), kernels),
+        (N_("When"), when),
+        (N_("Args"), abridged(_argument_table(report.arguments), _MAX_ARGUMENTS)),
+        (N_("Odd"), abridged(report.oddities, 4)),
+        (N_("Message"), abridged([line[:300] for line in message], 4)),
+        (N_("Next"), exception_advice(report)),
     ]

@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import os
 
+from msgspec.structs import asdict
+
 from gedump.diagnosis.finding import Finding
 from gedump.job import clocks
 from gedump.records.facts import Fact
 from gedump.records.where import Process
-from gedump.report.results import Citation, Conclusion, Failure, Member, Spots, WaitLink
+from gedump.report.analysis.wait_links import link_of
+from gedump.report.results import Citation, Conclusion, Failure, Member, Spots
 from gedump.report.tensors import spots_lines, spots_of
 from gedump.report.terminal import Rows
 from gedump.report.wording import (
     abridged,
     advice_for,
+    commas,
     label_of,
+    levels,
     name_of,
     names_of,
+    phrase,
     said,
     say,
     show_command,
     text_of,
     topic_of,
+    with_details,
 )
+from gedump.translation import N_, current_language, tr
 
 _WHOLE_ADVICE = ("logs.fix", "training.resume")
 """These take the place of the general advice for their cause."""
@@ -49,7 +57,8 @@ def conclusion_of(finding: Finding, headline: str, advice: list[str]) -> Conclus
 def failure_of(finding: Finding) -> Failure:
     assert finding.headline
     source, headline = topic_of(finding.headline), say(finding.headline)
-    if not headline.startswith(f"{finding.operator} "):
+    # A Chinese sentence may begin with any name.
+    if current_language() == "en" and not headline.startswith(f"{finding.operator} "):
         headline = headline[0].upper() + headline[1:]
     advice = said(finding.facts, "Next")
     if all(fact.name not in _WHOLE_ADVICE for fact in finding.facts):
@@ -66,10 +75,7 @@ def failure_of(finding: Finding) -> Failure:
         details={label: said(finding.facts, label) for label in labels},
         missing_ranks=finding.missing_ranks,
         members=_members(finding),
-        waits=[
-            WaitLink(names_of(wait.waiters), names_of(wait.awaited), say(wait.place) if wait.place else "")
-            for wait in finding.waits
-        ],
+        waits=list(map(link_of, finding.waits)),
         suspect_ranks=sorted({process.rank for process in finding.suspects if process.rank is not None}),
         spots=spots_of(finding.places),
     )
@@ -80,9 +86,9 @@ def _culprit(finding: Finding) -> str:
     if finding.answer:
         return say(finding.answer)
     if finding.suspects:
-        return f"unknown; suspects: {names_of(finding.suspects)}"
+        return phrase("unknown; suspects: {who}", who=list(finding.suspects))
     if not culprits:
-        return ", ".join(remarks) or "unknown"
+        return commas(remarks) or tr("unknown")
     first, place = culprits[0], []
     if first == Process():
         return say(Fact("logs.nameless", source=next(iter(said(finding.facts, "Code")), None)))
@@ -92,8 +98,8 @@ def _culprit(finding: Finding) -> str:
     if first.host and not is_host_in_name and all(process.host == first.host for process in culprits):
         place.append(first.host)
     if len(culprits) == 1 and first.device is not None and first.rank is not None:
-        place.append(f"device {first.device}")
-    return ", ".join([names_of(culprits) + (f" ({', '.join(place)})" if place else ""), *remarks])
+        place.append(levels(device=first.device))
+    return commas([with_details(names_of(culprits), *place), *remarks])
 
 
 def _identity(process: Process) -> tuple[int | None, int]:
@@ -132,16 +138,14 @@ def failure_rows(failure: Failure) -> Rows:
     told = failure.conclusion
     # The chain matters where it is the reason. A single link says no more than the evidence does.
     links = [link for link in failure.waits if link.awaited] if told.certainty != "shown" else []
-    chain = [
-        f"{link.waiters} -> {link.awaited}" + (f" in {link.place}" if link.place else "") for link in links
-    ]
+    chain = [phrase("{waiters} -> {awaited}{place:? in _}", **asdict(link)) for link in links]
     missing = Fact(f"{failure.source}.missing", ranks=failure.missing_ranks)
     return [
-        ("Culprit", [failure.culprit] if told.cause not in _WITHOUT_CULPRIT else []),
-        ("Why", list(map(_cited, told.evidence))),
-        ("Values", [*spots_lines(failure.spots, "expected"), *_map_lines(failure.spots)]),
+        (N_("Culprit"), [failure.culprit] if told.cause not in _WITHOUT_CULPRIT else []),
+        (N_("Why"), list(map(_cited, told.evidence))),
+        (N_("Values"), [*spots_lines(failure.spots, N_("expected")), *_map_lines(failure.spots)]),
         *failure.details.items(),
-        ("Waits", abridged(chain, 5) if len(chain) > 1 else []),
-        ("Missing", [say(missing)] if failure.missing_ranks else []),
-        ("Next", told.advice),
+        (N_("Waits"), abridged(chain, 5) if len(chain) > 1 else []),
+        (N_("Missing"), [say(missing)] if failure.missing_ranks else []),
+        (N_("Next"), told.advice),
     ]

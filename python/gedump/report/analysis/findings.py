@@ -22,6 +22,7 @@ from gedump.report.analysis.exceptions import exception_of, likeness
 from gedump.report.analysis.failures import failure_of
 from gedump.report.analysis.incidents import incident_of
 from gedump.report.analysis.numerics import numeric_headline, numeric_of
+from gedump.report.analysis.wait_links import links_by_place
 from gedump.report.results import Extras, Findings, RankStep
 from gedump.report.wording import problems_of, say
 
@@ -41,6 +42,11 @@ def findings_of(
     _link_exceptions(findings, found, places)
     _add_notes_and_problems(findings, found, store, root)
     findings.extras = _extras(found, store)
+    findings.extras.wait_rows = {
+        index: links_by_place(finding.waits)
+        for finding, (name, index) in places.items()
+        if name == "failures"
+    }
     findings.rank_steps = _rank_steps([*failures, *found])
     _add_histories(
         findings, places, found, [run for run in runs if run.age == (failures[0].age if failures else 0)]

@@ -11,7 +11,23 @@ from gedump.diagnosis.mc2_hang.hang import HangDetails
 from gedump.records.mc2 import RankState, Window
 from gedump.report.results import Incident, IncidentKind, Rank
 from gedump.report.terminal import Rows
-from gedump.report.wording import abridged, advice_for, counted, listed, said, show_command
+from gedump.report.wording import (
+    abridged,
+    advice_for,
+    commas,
+    levels,
+    phrase,
+    said,
+    show_command,
+    with_details,
+)
+from gedump.translation import N_, tr
+
+_HEADLINES = {
+    "healthy": N_("{operator} finished execution {execution} ({details}){time:? at _}"),
+    "undecided": N_("{operator} left dumps in execution {execution} ({details}){time:? at _}"),
+}
+_HUNG = N_("{operator} hung in execution {execution} ({details}){time:? at _}")
 
 
 def incident_of(finding: Finding, hang: HangDetails) -> Incident:
@@ -32,7 +48,7 @@ def incident_of(finding: Finding, hang: HangDetails) -> Incident:
         stage=hang.stage,
         world_size=group.world_size,
         evidence=said(finding.facts, "Why"),
-        operator=finding.operator or "An MC2 operator",
+        operator=finding.operator or tr("An MC2 operator"),
         soc=Counter(state.soc for state in states).most_common(1)[0][0] or None,
         execution=max(state.execution for state in states),
         time=finding.at.iso(),
@@ -62,7 +78,11 @@ def _core_stages(window: Window, stage_names: list[str]) -> list[int]:
     operator, indexes = window.operator, {}
     counts_tokens = window.stage != "DISPATCH" and not operator.a2_form
     for position in sorted(set(operator.positions)):
-        name = (window.stage or "UNKNOWN") + ("" if counts_tokens else f" position {position}")
+        name = phrase(
+            "{stage}{position:? position _}",
+            stage=window.stage or "UNKNOWN",
+            position=None if counts_tokens else position,
+        )
         if name not in stage_names:
             stage_names.append(name)
         indexes[position] = stage_names.index(name)
@@ -73,10 +93,13 @@ def _core_stages(window: Window, stage_names: list[str]) -> list[int]:
 
 
 def incident_headline(incident: Incident, *, dated: bool = False) -> str:
-    what = {"healthy": "finished", "undecided": "left dumps in"}.get(incident.kind, "hung in")
-    details = ", ".join(filter(None, [counted(incident.world_size, "rank"), incident.soc]))
-    when = f" at {incident.time}" if dated and incident.time else ""
-    return f"{incident.operator} {what} execution {incident.execution} ({details}){when}"
+    return phrase(
+        _HEADLINES.get(incident.kind, _HUNG),
+        operator=incident.operator,
+        execution=incident.execution,
+        details=commas([phrase("{count:count rank}", count=incident.world_size), incident.soc]),
+        time=incident.time if dated else None,
+    )
 
 
 def incident_advice(incident: Incident) -> list[str]:
@@ -88,43 +111,49 @@ def incident_advice(incident: Incident) -> list[str]:
 def incident_rows(incident: Incident, task: list[str]) -> Rows:
     """The answer, the evidence, then what to do."""
     if incident.kind == "healthy":
-        return [("Healthy", incident.evidence), ("Note", incident.notes)]
+        return [(N_("Healthy"), incident.evidence), (N_("Note"), incident.notes)]
     culprits = [rank for rank in incident.ranks if rank.rank in incident.culprit_ranks]
     answer = abridged([_culprit(incident, rank) for rank in culprits], 4)
     if len(culprits) > 4:
-        answer[-1] += f" ({listed('rank', incident.culprit_ranks)} in all)"
+        answer[-1] += phrase(" ({ranks:list rank} in all)", ranks=incident.culprit_ranks)
     if not answer:
         answer = [
-            f"none: every rank waits in {incident.stage}"
+            tr("none: every rank waits in {stage}", stage=incident.stage)
             if incident.kind == "no_straggler"
-            else "unknown (undecided)"
+            else tr("unknown (undecided)")
         ]
     files = [rank.file for rank in culprits or incident.ranks if rank.file]
     folders = list(dict.fromkeys(os.path.dirname(file) or "." for file in files)) if culprits else []
     return [
-        ("Culprit", answer),
-        ("Folder", abridged(folders, 3)),
-        ("Why", incident.evidence),
-        ("Note", incident.notes),
-        ("Task", task),
-        ("Next", incident_advice(incident)),
+        (N_("Culprit"), answer),
+        (N_("Folder"), abridged(folders, 3)),
+        (N_("Why"), incident.evidence),
+        (N_("Note"), incident.notes),
+        (N_("Task"), task),
+        (N_("Next"), incident_advice(incident)),
     ]
 
 
 def _culprit(incident: Incident, rank: Rank) -> str:
     where = []
     if rank.global_rank not in (None, rank.rank):
-        where.append(f"global rank {rank.global_rank}")
+        where.append(tr("global rank {rank}", rank=rank.global_rank))
     if rank.host and len({other.host for other in incident.ranks if other.host}) > 1:
-        where.append(f"host {rank.host}")
+        where.append(levels(host=rank.host))
     if rank.device is not None:
-        where.append(f"device {rank.device}")
-    parts = [f"rank {rank.rank}" + (f" ({', '.join(where)})" if where else "")]
+        where.append(levels(device=rank.device))
+    parts = [with_details(f"rank {rank.rank}", *where)]
     if cores := incident.culprit_cores.get(str(rank.rank)):
-        parts.append(listed("core", cores))
+        parts.append(phrase("{cores:list core}", cores=cores))
     if rank.stage:
-        behind = f" of execution {rank.execution}" if rank.execution != incident.execution else ""
-        parts.append(f"in {rank.stage}{behind}")
+        parts.append(place_of(rank, incident))
     elif rank.file is None:
-        parts.append("missing")
-    return ", ".join(parts)
+        parts.append(tr("missing"))
+    return commas(parts)
+
+
+def place_of(rank: Rank, incident: Incident) -> str:
+    execution = None if rank.execution == incident.execution else rank.execution
+    return phrase(
+        "in {stage:or an unknown stage}{execution:? of execution _}", stage=rank.stage, execution=execution
+    )

@@ -11,10 +11,15 @@ from gedump.records.where import natural_key
 from gedump.report.results import Findings, Numeric
 from gedump.report.tensors import spots_lines, statistics_table
 from gedump.report.terminal import Rows
-from gedump.report.wording import abridged, counted, levels, listed, say, show_command
+from gedump.report.wording import abridged, commas, levels, phrase, say, show_command
+from gedump.translation import N_, tr
 
-_KINDS = {"nan": "NaN", "inf": "Inf", "saturation": "Saturation", "overflow_record": "Overflow"}
-_HOW = {"operator": "begins in", "outside": "arrives from outside at", "unknown": "is first seen in"}
+_KINDS = {"nan": "NaN", "inf": "Inf", "saturation": N_("Saturation"), "overflow_record": N_("Overflow")}
+_HOW = {
+    "operator": N_("{what} begins in {operator}"),
+    "outside": N_("{what} arrives from outside at {operator}"),
+    "unknown": N_("{what} is first seen in {operator}"),
+}
 _MAX_TENSORS_IN_JSON = 32
 _MAX_TENSORS = 8
 
@@ -59,17 +64,17 @@ def numeric_of(repeats: Repeats) -> Numeric:
 
 def operator_name(finding: Numeric) -> str:
     if finding.op_name is None:
-        return "an unknown operator"
+        return tr("an unknown operator")
     return finding.op_name + (f" ({finding.op_type})" if finding.op_type else "")
 
 
 def numeric_headline(finding: Numeric, findings: Findings) -> str:
     """It names the host and the run where the findings have several."""
-    how = "recorded for" if finding.kind == "overflow_record" else _HOW[finding.source]
+    how = N_("{what} recorded for {operator}") if finding.kind == "overflow_record" else _HOW[finding.source]
     if finding.is_weight:
-        how = "in a weight of"
+        how = N_("{what} in a weight of {operator}")
     elif finding.time is None and not finding.op_type:
-        how = "in"
+        how = N_("{what} in {operator}")
     host = findings.shown_host(finding.host)
     # A record of `watch` has no times, and has a run only if there are several.
     has_runs = finding.time is None or any(other.run != finding.run for other in findings.numerics[:1000])
@@ -78,37 +83,37 @@ def numeric_headline(finding: Numeric, findings: Findings) -> str:
     rank = finding.rank if finding.time is None else None
     device = finding.device if rank is None else None
     where = levels(host=host, run=run, rank=rank, device=device, model=finding.model, step=finding.step)
-    return f"{_KINDS[finding.kind]} {how} {operator_name(finding)}" + (f", {where}" if where else "")
+    return commas([tr(how, what=tr(_KINDS[finding.kind]), operator=operator_name(finding)), where])
 
 
 def numeric_rows(finding: Numeric, findings: Findings) -> Rows:
     answer = operator_name(finding)
     if finding.is_weight:
-        answer = f"a weight of {answer}"
+        answer = tr("a weight of {operator}", operator=answer)
     elif finding.source == "outside":
-        answer = f"unknown: the values were bad before {answer} ran"
+        answer = tr("unknown: the values were bad before {operator} ran", operator=answer)
     elif finding.source == "unknown":
-        answer = f"unknown: {answer}, or something before it"
-    places = [f"hosts {', '.join(abridged(finding.hosts, 4))}"] if len(finding.hosts) > 1 else []
-    places += [listed("device", finding.devices)] if len(finding.devices) > 1 else []
-    places += [listed("step", finding.steps)] if len(finding.steps) > 1 else []
-    repeats = ", ".join([counted(finding.repeats + 1, "time"), *places])
+        answer = tr("unknown: {operator}, or something before it", operator=answer)
+    places = [phrase("hosts {hosts}", hosts=abridged(finding.hosts, 4))] if len(finding.hosts) > 1 else []
+    places += [phrase("{numbers:list device}", numbers=finding.devices)] if len(finding.devices) > 1 else []
+    places += [phrase("{numbers:list step}", numbers=finding.steps)] if len(finding.steps) > 1 else []
+    repeats = commas([phrase("{count:count time}", count=finding.repeats + 1), *places])
     where = levels(host=findings.shown_host(finding.host) or None, rank=finding.rank, run=finding.run)
     return [
-        ("Culprit", [answer]),
-        ("Where", [where] if where and (finding.time or finding.rank is not None) else []),
-        ("Why", finding.evidence),
-        ("Code", [finding.site] if finding.site else []),
-        ("Values", spots_lines(finding.spots)),
-        ("Seen", [repeats] if finding.repeats else []),
-        ("Tensors", abridged(statistics_table(finding.tensors), _MAX_TENSORS + 1)),
-        ("Next", [show_command(finding.file)]),
+        (N_("Culprit"), [answer]),
+        (N_("Where"), [where] if where and (finding.time or finding.rank is not None) else []),
+        (N_("Why"), finding.evidence),
+        (N_("Code"), [finding.site] if finding.site else []),
+        (N_("Values"), spots_lines(finding.spots)),
+        (N_("Seen"), [repeats] if finding.repeats else []),
+        (N_("Tensors"), abridged(statistics_table(finding.tensors), _MAX_TENSORS + 1)),
+        (N_("Next"), [show_command(finding.file)]),
     ]
 
 
 def _what(finding: Numeric) -> str:
     is_negative = finding.kind == "inf" and not any(tensor.pos_inf for tensor in finding.tensors)
-    return "-Inf" if is_negative else _KINDS[finding.kind]
+    return "-Inf" if is_negative else tr(_KINDS[finding.kind])
 
 
 def other_numeric_rows(findings: Findings) -> Rows:
@@ -124,6 +129,13 @@ def other_numeric_rows(findings: Findings) -> Rows:
     ]
     lines = ["; ".join([numeric_headline(item, findings), *item.causes]) for item in others[:7]]
     benign = [
-        f"{_what(item)} in {operator_name(item)}: {item.evidence[-1]}" for item in numerics if item.benign
+        tr(
+            "{what} in {operator}: {reason}",
+            what=_what(item),
+            operator=operator_name(item),
+            reason=item.evidence[-1],
+        )
+        for item in numerics
+        if item.benign
     ]
-    return [("Also", abridged(lines + [""] * len(others[7:]), 7)), ("Benign", abridged(benign, 4))]
+    return [(N_("Also"), abridged(lines + [""] * len(others[7:]), 7)), (N_("Benign"), abridged(benign, 4))]

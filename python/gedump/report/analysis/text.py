@@ -10,7 +10,8 @@ from gedump.report.analysis.incidents import incident_headline, incident_rows
 from gedump.report.analysis.numerics import numeric_headline, numeric_rows, other_numeric_rows
 from gedump.report.results import Findings
 from gedump.report.terminal import Section, closing_rows, sections_text
-from gedump.report.wording import abridged, counted
+from gedump.report.wording import abridged, commas, phrase
+from gedump.translation import N_, tr
 
 _MAX_INCIDENTS = 4
 
@@ -30,7 +31,7 @@ def analysis_sections(findings: Findings) -> list[Section]:
         sections.insert(0, (findings.conclusion.headline, []))
     else:
         sections[:0] = [(headline, []) for headline in findings.extras.all_clears]
-    closing = [("Workers", [", ".join(findings.extras.workers)] if findings.extras.workers else [])]
+    closing = [(N_("Workers"), [", ".join(findings.extras.workers)] if findings.extras.workers else [])]
     return [*sections, ("", closing + closing_rows(findings.notes, findings.problems, findings.ignored))]
 
 
@@ -38,7 +39,7 @@ def _failures(findings: Findings, lead: int | None) -> Iterator[Section]:
     """One in full, and a line for each other."""
     if findings.failures:
         first = findings.failures[lead or 0]
-        others: dict[str, list[str]] = {"Also": [], "Earlier": []}
+        others: dict[str, list[str]] = {N_("Also"): [], N_("Earlier"): []}
         for index, item in enumerate(findings.failures):
             if item is not first:
                 label = "Earlier" if index in findings.extras.earlier_failures else "Also"
@@ -46,7 +47,11 @@ def _failures(findings: Findings, lead: int | None) -> Iterator[Section]:
         rows = [(label, abridged(lines, 5)) for label, lines in others.items()]
         yield first.conclusion.headline, [*failure_rows(first), *rows]
     elif count := findings.processes:
-        yield f"No failure in the files of {count:,} {'process' if count == 1 else 'processes'}", []
+        one, several = (
+            tr("No failure in the files of 1 process"),
+            N_("No failure in the files of {count:,} processes"),
+        )
+        yield one if count == 1 else tr(several, count=count), []
 
 
 def _incidents(findings: Findings, lead: int | None) -> Iterator[Section]:
@@ -58,7 +63,7 @@ def _incidents(findings: Findings, lead: int | None) -> Iterator[Section]:
             incident_rows(incident, _task(findings, index)),
         )
     if rest := len(indexes[_MAX_INCIDENTS:]):
-        yield f"... and {counted(rest, 'more incident')}; --json lists them all", []
+        yield phrase("... and {count:count more incident}; --json lists them all", count=rest), []
 
 
 def _task(findings: Findings, index: int) -> list[str]:
@@ -68,10 +73,12 @@ def _task(findings: Findings, index: int) -> list[str]:
     incident = findings.incidents[index]
     culprits = {(rank.host, rank.device) for rank in incident.ranks if rank.rank in incident.culprit_ranks}
     report = next((report for report in reports if (report.host, report.device) in culprits), reports[0])
-    tiling = "" if report.tiling_size is None else f", {counted(report.tiling_size, 'byte')} of tiling"
-    lines = [f"{exception_headline(report, findings)}: {counted(len(report.arguments), 'argument')}{tiling}"]
+    given = [phrase("{count:count argument}", count=len(report.arguments))]
+    if report.tiling_size is not None:
+        given.append(phrase("{size:count byte} of tiling", size=report.tiling_size))
+    lines = [tr("{name}: {details}", name=exception_headline(report, findings), details=commas(given))]
     if len(reports) > 1:
-        lines.append(f"and {counted(len(reports) - 1, 'more exception dump')} of this incident")
+        lines.append(phrase("and {count:count more exception dump} of this incident", count=len(reports) - 1))
     return lines
 
 
@@ -92,7 +99,7 @@ def _exceptions(findings: Findings, lead: int | None) -> Iterator[Section]:
         lines = [
             f"{reports[at].time or ''} {exception_headline(reports[at], findings)}".strip() for at in others
         ]
-        yield exception_headline(reports[first], findings), [*rows, ("Also", abridged(lines, 6))]
+        yield exception_headline(reports[first], findings), [*rows, (N_("Also"), abridged(lines, 6))]
 
 
 def _numerics(findings: Findings, lead: int | None) -> Iterator[Section]:
@@ -100,11 +107,11 @@ def _numerics(findings: Findings, lead: int | None) -> Iterator[Section]:
     others = other_numeric_rows(findings)
     verdict = findings.verdict
     if verdict and findings.extras.is_led_by_history:
-        yield "", [("Then", [numeric_headline(verdict, findings)]), *others]
+        yield "", [(N_("Then"), [numeric_headline(verdict, findings)]), *others]
     elif verdict:
         yield numeric_headline(verdict, findings), numeric_rows(verdict, findings) + others
     elif findings.extras.is_led_by_history:
         yield "", others
     elif findings.operators:
-        scope = ", as far as they are readable" if findings.problems else ""
-        yield f"No numeric fault in {counted(findings.operators, 'operator run')}{scope}", others
+        claim = phrase("No numeric fault in {count:count operator run}", count=findings.operators)
+        yield commas([claim, tr("as far as they are readable") if findings.problems else None]), others

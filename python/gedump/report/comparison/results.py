@@ -80,11 +80,9 @@ class Comparison(msgspec.Struct, kw_only=True):
 
 
 def comparison_of(found: Comparer) -> Comparison:
-    for item, reason in found.skipped:
-        item.reason = say(reason)
     comparison = Comparison(
         tensors=found.tensors,
-        unmatched=[item for item, _ in found.skipped],
+        unmatched=[msgspec.structs.replace(item, reason=say(reason)) for item, reason in found.skipped],
         problems=problems_of(found.problems),
         notes=list(map(say, found.notes)),
         setup_differences=list(map(say, setup_differences(found.mine.store, found.golden.store))),

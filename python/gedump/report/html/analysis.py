@@ -19,8 +19,9 @@ from gedump.report.html.history import history_view
 from gedump.report.html.page import render
 from gedump.report.html.steps import steps_view
 from gedump.report.html.timeline import timeline
-from gedump.report.results import Findings
+from gedump.report.results import Findings, Numeric
 from gedump.report.wording import levels
+from gedump.translation import tr
 
 
 def analysis_page(findings: Findings) -> str:
@@ -30,16 +31,25 @@ def analysis_page(findings: Findings) -> str:
         analysis_sections(findings),
         findings.exit_status,
         findings=findings,
-        timelines=[timeline(failure) for failure in findings.failures[:MAX_CHARTS] if failure.members],
+        timelines=[
+            timeline(failure, findings.extras.wait_rows.get(index, failure.waits))
+            for index, failure in enumerate(findings.failures[:MAX_CHARTS])
+            if failure.members
+        ],
         plots=list(map(plot_of, findings.extras.curves)),
         history=history_view(findings),
         rank_steps=steps_view(findings),
         hangs=hang_views(findings.incidents),
         steps=len(steps),
         charts=[_magnitudes(findings, step) for step in list(steps)[:MAX_CHARTS]],
-        numeric_headline=numeric_headline,
+        numeric_caption=_caption,
         exception_headline=exception_headline,
     )
+
+
+def _caption(numeric: Numeric, findings: Findings) -> str:
+    headline = numeric_headline(numeric, findings)
+    return tr("Benign: {headline}", headline=headline) if numeric.benign else headline
 
 
 def _magnitudes(findings: Findings, step: Step) -> Chart:
@@ -47,10 +57,7 @@ def _magnitudes(findings: Findings, step: Step) -> Chart:
     for item in sorted(
         findings.extras.steps[step], key=lambda item: (item.reach is Reach.HARMLESS, item.position)
     )[:MAX_MARKS]:
-        numeric = numeric_of(Repeats([item]))
-        marks.append(
-            (item.position, ("Benign: " if numeric.benign else "") + numeric_headline(numeric, findings))
-        )
+        marks.append((item.position, _caption(numeric_of(Repeats([item])), findings)))
     points, has_halves = [], False
     for execution in step:
         tensors = execution.tensors()
@@ -59,7 +66,7 @@ def _magnitudes(findings: Findings, step: Step) -> Chart:
     where = step.where
     host = findings.shown_host(where.host)
     title = levels(host=host, device=where.device, model=where.model, step=where.step) or step.folder.path
-    return make_chart(title, points, marks, (FLOAT16_MAX, "float16's limit") if has_halves else None)
+    return make_chart(title, points, marks, (FLOAT16_MAX, tr("float16's limit")) if has_halves else None)
 
 
 def _point(name: str, tensors: list[Tensor]) -> Point:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gedump.report.html.page import clipped
+from gedump.translation import tr
 
 MAX_CHARTS = 4
 WIDTH, HEIGHT = 1000, 220
@@ -76,7 +77,7 @@ def make_chart(
     for start, at in zip(starts, peaks, strict=True):
         name, value, _ = points[at]
         is_flagged = any(point.is_flagged for point in points[start : start + per_bar])
-        tip = f"#{at} {clipped(name, 120)}: {'no value' if value is None else format(value, '.4g')}"
+        tip = f"#{at} {clipped(name, 120)}: {tr('no value') if value is None else format(value, '.4g')}"
         bars.append(Bar(x(at), y(math.log10(value)) if value else HEIGHT, is_flagged, tip))
     return Chart(
         title=title,

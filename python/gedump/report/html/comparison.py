@@ -18,7 +18,9 @@ from gedump.report.comparison.results import Comparison
 from gedump.report.comparison.text import comparison_sections, setup_rows
 from gedump.report.html.chart import MAX_CHARTS, Chart, Point, make_chart
 from gedump.report.html.page import MAX_LISTED, clipped, render
+from gedump.report.tensors import tensor_name
 from gedump.report.wording import levels
+from gedump.translation import N_, tr
 
 _StepKey: TypeAlias = tuple[str, int | None, int | None]
 
@@ -27,15 +29,15 @@ _MAX_PACKED_SIZE = 3_000_000
 _MAX_ROWS = 120_000
 _COLUMNS = {
     "#": "number",
-    "Operator": "text",
-    "Type": "text",
-    "Tensor": "text",
-    "Where": "text",
-    "Result": "text",
-    "Cosine": "number",
-    "Distance": "number",
-    "Max error": "number",
-    "NaN or Inf": "number",
+    N_("Operator"): "text",
+    N_("Type"): "text",
+    N_("Tensor"): "text",
+    N_("Where"): "text",
+    N_("Result"): "text",
+    N_("Cosine"): "number",
+    N_("Distance"): "number",
+    N_("Max error"): "number",
+    N_("NaN or Inf"): "number",
 }
 
 
@@ -70,17 +72,19 @@ def _step_title(item: Located) -> str:
 
 
 def _errors(comparison: Comparison, key: _StepKey, tensors: Sequence[ComparedTensor]) -> Chart:
-    points = [Point("not compared", None, False)] * (max(tensor.position for tensor in tensors) + 1)
+    points = [Point(tr("not compared"), None, False)] * (max(tensor.position for tensor in tensors) + 1)
     for tensor in tensors:
         _, value, is_flagged = points[tensor.position]
         distance = max(value or 0, tensor.relative_euclidean_distance or 0)
         points[tensor.position] = Point(tensor.op_name, distance, is_flagged or math.isinf(tensor.severity))
     marks = []
     if (first := comparison.first_divergence) and first.step_key == key:
-        marks.append((first.position, f"First difference in {first.op_name}"))
+        marks.append((first.position, tr("First difference in {operator}", operator=first.op_name)))
     elif diverging := next((tensor for tensor in tensors if tensor.diverges), None):
-        marks.append((diverging.position, f"Here the first to diverge is {diverging.op_name}"))
-    limit = comparison.max_distance, f"limit {comparison.max_distance:g}"
+        marks.append(
+            (diverging.position, tr("Here the first to diverge is {operator}", operator=diverging.op_name))
+        )
+    limit = comparison.max_distance, tr("limit {limit:g}", limit=comparison.max_distance)
     return make_chart(_step_title(tensors[0]), points, marks, limit)
 
 
@@ -92,9 +96,9 @@ def _cells(tensor: ComparedTensor) -> list[str]:
         str(tensor.position),
         clipped(tensor.op_name, 300),
         clipped(tensor.op_type or "", 100),
-        sys.intern(f"{tensor.role} {tensor.index}"),
+        sys.intern(tensor_name(tensor.role, tensor.index)),
         sys.intern(clipped(_step_title(tensor), 100)),
-        "✗ diverges" if tensor.diverges else "agrees",
+        sys.intern(f"✗ {tr('diverges')}") if tensor.diverges else tr("agrees"),
         figure(tensor.cosine_similarity, 6),
         figure(tensor.relative_euclidean_distance, 3),
         figure(tensor.max_absolute_error, 3),

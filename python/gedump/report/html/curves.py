@@ -13,6 +13,7 @@ from gedump.diagnosis.training.faults import NAMES
 from gedump.records.series import Reading
 from gedump.report.html.chart import HEIGHT, WIDTH, Tick
 from gedump.report.wording import say
+from gedump.translation import tr
 
 _TICKS = 4
 _LINEAR_RANGE = 100
@@ -56,7 +57,9 @@ def plot_of(curve: Curve) -> Plot:
         gaps=gaps,
         x_ticks=x_ticks(first, span),
         y_ticks=axis.ticks(),
-        mark=Tick(xs[fault.index], f"line {fault.line} of {curve.series.file.path}") if fault else None,
+        mark=Tick(xs[fault.index], tr("line {line} of {path}", line=fault.line, path=curve.series.file.path))
+        if fault
+        else None,
     )
 
 
@@ -74,8 +77,8 @@ def _places(readings: list[Reading]) -> tuple[str, list[int]]:
     """Steps that begin anew in each epoch are no axis."""
     steps = [reading.step for reading in readings if reading.step is not None]
     if len(steps) == len(readings) and steps[0] < steps[-1] and steps == sorted(steps):
-        return "step", steps
-    return "reading", [reading.index + 1 for reading in readings]
+        return tr("step"), steps
+    return tr("reading"), [reading.index + 1 for reading in readings]
 
 
 class Axis:

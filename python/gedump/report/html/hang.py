@@ -6,10 +6,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gedump.report.analysis.incidents import incident_headline
+from gedump.report.analysis.incidents import incident_headline, place_of
 from gedump.report.html.page import folded, most_needed
 from gedump.report.results import Incident, Rank, WaitLink
-from gedump.report.wording import listed, spans
+from gedump.report.wording import commas, levels, listed, spans
 
 _MAX_CELLS = 100_000
 """In all the maps of a page."""
@@ -71,13 +71,13 @@ def _rows(incident: Incident) -> list[MapRow]:
     rows = []
     for first, *others in folded(ranks, look):
         numbers = [rank.rank for rank in (first, *others) if rank.rank is not None]
-        place = [] if others or first.device is None else [f"{first.host}, device {first.device}"]
+        place = [] if others or first.device is None else [commas([first.host, levels(device=first.device)])]
         if first.execution not in (None, incident.execution):
-            place.append(f"execution {first.execution}")
+            place.append(levels(execution=first.execution))
         rows.append(
             MapRow(
                 label=spans(numbers) or "?",
-                place=", ".join(place),
+                place=commas(place),
                 is_culprit=first.rank in culprits,
                 stages=first.core_stages[:_MAX_CORES],
                 culprit_cores=set(incident.culprit_cores.get(str(first.rank), ())),
@@ -91,8 +91,7 @@ def _waits(incident: Incident) -> list[WaitLink]:
     culprits, groups = set(incident.culprit_ranks), defaultdict(list)
     for rank in incident.ranks if incident.kind != "healthy" else ():
         if rank.rank is not None and rank.rank not in culprits:
-            behind = "" if rank.execution == incident.execution else f" of execution {rank.execution}"
-            groups[tuple(rank.waits_for), f"in {rank.stage or 'an unknown stage'}{behind}"].append(rank.rank)
+            groups[tuple(rank.waits_for), place_of(rank, incident)].append(rank.rank)
     return [
         WaitLink(listed("rank", groups[awaited, place]), listed("rank", awaited) if awaited else "", place)
         for awaited, place in sorted(groups, key=lambda key: (culprits.isdisjoint(key[0]), not key[0]))

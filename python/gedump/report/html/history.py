@@ -16,7 +16,8 @@ from gedump.records.series import Quantity
 from gedump.report.html.chart import MAX_MARKS, WIDTH, Tick
 from gedump.report.html.curves import Axis, x_ticks
 from gedump.report.results import Findings
-from gedump.report.wording import say
+from gedump.report.wording import phrase, say
+from gedump.translation import tr
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -77,7 +78,7 @@ def history_view(findings: Findings) -> HistoryView | None:
     quantities = [name for name in NAMES if any(name in history.readings for history in histories)]
     return HistoryView(
         legend=[
-            item.file.name.partition(".")[0].replace("rank", "rank ").replace("proc", "process ")
+            item.file.name.partition(".")[0].replace("rank", "rank ").replace("proc", f"{tr('process')} ")
             for item in drawn
         ],
         others=len(histories) - len(drawn),
@@ -111,7 +112,11 @@ def _plot(
     area = "M" + "L".join(f"{_x(at, columns)} {axis.y(float(value))}" for at, value in edge) + "z"
     width = WIDTH / columns
     return HistoryPlot(
-        title=say(NAMES[quantity]).capitalize() + (" in MiB" if quantity in _IN_MIB else ""),
+        title=phrase(
+            "{quantity}{unit:? in _}",
+            quantity=say(NAMES[quantity]).capitalize(),
+            unit="MiB" if quantity in _IN_MIB else None,
+        ),
         lines=[_line(*_rows(history, quantity), axis, last) for history in drawn],
         area=Markup(area) if edge and len(histories) > len(drawn) else "",
         gaps=[

@@ -15,7 +15,8 @@ from markupsafe import Markup
 
 from gedump import _core
 from gedump.report.terminal import Section, printable
-from gedump.report.wording import counted
+from gedump.report.wording import phrase
+from gedump.translation import current_language, tr
 
 MAX_LISTED = 200
 """Entries in each of a page's plain lists."""
@@ -68,12 +69,13 @@ def render(template: str, sections: list[Section], status: int, **values: object
         .get_template(template)
         .render(
             sections=shown,
-            title=(shown and shown[0][0]) or "No verdict",
+            title=(shown and shown[0][0]) or tr("No verdict"),
             status=status,
             version=_core.__version__,
             script=Markup(script),
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            counted=counted,
+            phrase=phrase,
+            language=current_language(),
             max_listed=MAX_LISTED,
             **values,
         )

@@ -12,7 +12,8 @@ from markupsafe import Markup
 from gedump.report.html.chart import HEIGHT, WIDTH, Tick
 from gedump.report.html.page import most_needed
 from gedump.report.results import Findings, RankStep, WaitLink
-from gedump.report.wording import listed, time
+from gedump.report.wording import listed, time, with_details
+from gedump.translation import tr
 
 _MAX_ROWS = 32
 _MAX_NAMED = 12
@@ -59,8 +60,9 @@ def steps_view(findings: Findings) -> StepsView | None:
     longest, is_large = max(sum(_parts(item)) for item in ranks) or 1, len(ranks) > _MAX_ROWS
     rows = [_row(own, culprits, longest) for own in (_folded(ranks, culprits) if is_large else zip(ranks))]
     shown = most_needed(rows, _MAX_ROWS, lambda row: not row.is_culprit)
+    own_parts = [tr("compute"), tr("idle")] if ranks[0].source == "profile" else [tr("own time"), ""]
     return StepsView(
-        parts=["compute", "idle", "waiting"] if ranks[0].source == "profile" else ["own time", "", "waiting"],
+        parts=[*own_parts, tr("waiting")],
         rows=shown,
         rows_left_out=len(rows) - len(shown),
         columns=_columns(ranks, culprits, longest) if is_large else None,
@@ -80,7 +82,9 @@ def _folded(ranks: list[RankStep], culprits: set[int]) -> list[list[RankStep]]:
 
 def _row(ranks: Sequence[RankStep], culprits: set[int], longest: float) -> StepRow:
     parts = list(map(fmean, zip(*map(_parts, ranks), strict=True)))
-    label = listed("rank", (item.rank for item in ranks)) + (" (mean)" if len(ranks) > 1 else "")
+    label = with_details(
+        listed("rank", (item.rank for item in ranks)), tr("mean") if len(ranks) > 1 else None
+    )
     percents = [round(100 * part / longest, 2) for part in parts]
     return StepRow(label, ranks[0].rank in culprits, percents, list(map(time, parts)))
 

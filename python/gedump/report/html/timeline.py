@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gedump.report.html.page import folded, most_needed
-from gedump.report.results import Failure, Member
-from gedump.report.wording import duration, listed
+from gedump.report.results import Failure, Member, WaitLink
+from gedump.report.wording import duration, listed, phrase
+from gedump.translation import N_, tr
 
 _MAX_ROWS = 48
+_STATES = {"faulted": N_("faulted"), "waiting": N_("waiting"), "silent": N_("silent"), "absent": N_("absent")}
 
 
 class TimelineRow(NamedTuple):
@@ -29,9 +31,10 @@ class Timeline:
     span: str
     rows: list[TimelineRow]
     rows_left_out: int
+    waits: list[WaitLink]
 
 
-def timeline(failure: Failure) -> Timeline:
+def timeline(failure: Failure, waits: list[WaitLink]) -> Timeline:
     members = failure.members
     end = max((member.seconds or 0 for member in members), default=0) or 1
     faulted = [member for member in members if member.state == "faulted"]
@@ -46,8 +49,8 @@ def timeline(failure: Failure) -> Timeline:
     for member, *others in folded(members, look):
         label = listed("rank", (item.rank or 0 for item in (member, *others))) if others else member.name
         percent = None if member.seconds is None else round(100 * max(member.seconds, 0) / end, 1)
-        rows.append(
-            TimelineRow(label, member.state, member.is_culprit, member is first, percent, member.what)
-        )
+        state = tr("first fault") if member is first else tr(_STATES[member.state])
+        what = phrase("{state}{what:?: _}", state=state, what=member.what)
+        rows.append(TimelineRow(label, member.state, member.is_culprit, member is first, percent, what))
     kept = most_needed(rows, _MAX_ROWS, lambda row: (not row.is_culprit, not row.is_first))
-    return Timeline(failure, duration(end), kept, len(rows) - len(kept))
+    return Timeline(failure, duration(end), kept, len(rows) - len(kept), waits)

@@ -17,28 +17,31 @@ from gedump.formats.logs.codes import (
 )
 from gedump.formats.logs.events import SIGNALS
 from gedump.report.wording import advice_for
+from gedump.translation import N_, tr
 
 _FAMILIES = {
-    "return": "a return code of ACL or the runtime",
-    "aclnn": "a return code of an aclnn operator",
-    "ecode": "a code of CANN's error block",
-    "torch_npu": "a code of torch_npu",
-    "hccl_result": "a result of HCCL",
-    "retCode": "a task's retCode",
-    "event": "an event of a device",
+    "return": N_("a return code of ACL or the runtime"),
+    "aclnn": N_("a return code of an aclnn operator"),
+    "ecode": N_("a code of CANN's error block"),
+    "torch_npu": N_("a code of torch_npu"),
+    "hccl_result": N_("a result of HCCL"),
+    "retCode": N_("a task's retCode"),
+    "event": N_("an event of a device"),
 }
 _WITHOUT_CAUSE = {
-    "(wrapper)": "it only says that a call failed; run gedump analyze on the plog files to find why",
-    "(consequence)": "it follows from another failure, often on another rank; run gedump analyze on all logs",
-    "(none)": "it does not end a job",
+    "(wrapper)": N_("it only says that a call failed; run gedump analyze on the plog files to find why"),
+    "(consequence)": N_(
+        "it follows from another failure, often on another rank; run gedump analyze on all logs"
+    ),
+    "(none)": N_("it does not end a job"),
 }
 _MAY_BE_AN_EVENT = re.compile("0[xX][0-9a-fA-F]{2}(?!0{6})[0-9a-fA-F]{6}")
 _EXIT_STATUSES = {
-    "130": "Ctrl-C stopped the process",
-    "134": "the process aborted itself, as a watchdog does",
-    "137": "the process was killed, as when the host runs out of memory",
-    "139": "the process crashed in native code",
-    "143": "the process was told to stop",
+    "130": N_("Ctrl-C stopped the process"),
+    "134": N_("the process aborted itself, as a watchdog does"),
+    "137": N_("the process was killed, as when the host runs out of memory"),
+    "139": N_("the process crashed in native code"),
+    "143": N_("the process was told to stop"),
 }
 _CAUSE_OF_KIND = {"hardware": "hardware", "timeout": "aicore_timeout", "trap": "kernel_assert"}
 
@@ -73,7 +76,10 @@ def explain(code: str | int) -> list[Explanation]:
     found += [_of_core_error(text, error) for error in _core_readings(text)]
     if not found:
         raise ArgumentError(
-            f"{text[:40]!r} is no code that gedump knows; try one such as 507011, EI0002 or 0x800000"
+            tr(
+                "{text!r} is no code that gedump knows; try one such as 507011, EI0002 or 0x800000",
+                text=text[:40],
+            )
         )
     return found
 
@@ -92,9 +98,9 @@ def _of_exit_status(text: str) -> Explanation:
     symbol, _, cause = SIGNALS[int(text) - 128]
     return Explanation(
         code=text,
-        family="if it is from a shell, an exit status",
+        family=tr("if it is from a shell, an exit status"),
         symbol=symbol,
-        meaning=_EXIT_STATUSES[text],
+        meaning=tr(_EXIT_STATUSES[text]),
         cause=cause,
         advice=advice_for("logs", cause),
     )
@@ -103,26 +109,30 @@ def _of_exit_status(text: str) -> Explanation:
 def _unknown_event(text: str) -> Explanation:
     return Explanation(
         code=text,
-        family="perhaps an event of a device",
+        family=tr("perhaps an event of a device"),
         symbol="",
-        meaning="it has the form of an event id, but is none that gedump knows",
+        meaning=tr("it has the form of an event id, but is none that gedump knows"),
         cause=None,
-        advice=["if it is from npu-smi or an event log, read its text with npu-smi info -t health"],
+        advice=[tr("if it is from npu-smi or an event log, read its text with npu-smi info -t health")],
     )
 
 
 def _of_code(text: str, code: Code) -> Explanation:
     advice = advice_for("logs", code.cause)
     if code.code.upper() != text.upper() and "x" in code.code[2:]:
-        guess = f"not a code that gedump knows; others of the form {code.code} mean: {code.meaning}"
+        guess = tr(
+            "not a code that gedump knows; others of the form {code} mean: {meaning}",
+            code=code.code,
+            meaning=code.meaning,
+        )
         code = code._replace(meaning=guess)
     return Explanation(
         code=text,
-        family=_FAMILIES[code.family],
+        family=tr(_FAMILIES[code.family]),
         symbol=code.symbol,
         meaning=code.meaning,
         cause=code.cause if advice else None,
-        advice=advice or [_WITHOUT_CAUSE[code.cause]],
+        advice=advice or [tr(_WITHOUT_CAUSE[code.cause])],
     )
 
 
@@ -131,7 +141,11 @@ def _of_core_error(text: str, error: CoreError) -> Explanation:
     chips = error.chips.replace(",", ", ")
     return Explanation(
         code=text,
-        family=f"if it is from a core's error line, AI Core error {error.number} on {chips}",
+        family=tr(
+            "if it is from a core's error line, AI Core error {number} on {chips}",
+            number=error.number,
+            chips=chips,
+        ),
         symbol=error.symbol,
         meaning=error.meaning,
         cause=cause,

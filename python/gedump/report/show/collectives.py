@@ -9,6 +9,7 @@ import msgspec
 from gedump.formats.collectives.collectives_file import CollectivesFile
 from gedump.records.collectives import CallTrace
 from gedump.report.terminal import paragraphs, table
+from gedump.translation import tr
 
 
 class CallView(msgspec.Struct, kw_only=True):
@@ -32,12 +33,18 @@ class CollectivesView(msgspec.Struct, kw_only=True, tag="collectives", tag_field
 
     def text(self) -> str:
         if self.site:
-            return paragraphs([[f"Rank {self.rank} was at {self.site}"]])
-        rows: list[list[object]] = [["group", "number", "call", "state", "data", "code"]]
+            return paragraphs([[tr("Rank {rank} was at {site}", rank=self.rank, site=self.site)]])
+        rows: list[list[object]] = [
+            [tr("group"), tr("number"), tr("call"), tr("state"), tr("data"), tr("code")]
+        ]
         rows += [
             [call.group, call.number, call.op, call.state, call.payload, call.site] for call in self.calls
         ]
-        title = f"The open and the newest calls of rank {self.rank}" if self.calls else "It holds no calls"
+        title = (
+            tr("The open and the newest calls of rank {rank}", rank=self.rank)
+            if self.calls
+            else tr("It holds no calls")
+        )
         return paragraphs([[title], table(rows) if self.calls else []])
 
 

@@ -9,7 +9,8 @@ import msgspec
 
 from gedump.formats.logs.log_file import LogFile
 from gedump.report.terminal import paragraphs, table
-from gedump.report.wording import counted, levels
+from gedump.report.wording import levels, phrase
+from gedump.translation import tr
 
 
 class EventView(msgspec.Struct, kw_only=True):
@@ -33,7 +34,9 @@ class LogView(msgspec.Struct, kw_only=True, tag="log", tag_field="kind"):
     problems: list[str] = []
 
     def text(self) -> str:
-        rows: list[list[object]] = [["line", "time", "writer", "kind", "times", "text"]]
+        rows: list[list[object]] = [
+            [tr("line"), tr("time"), tr("writer"), tr("kind"), tr("times"), tr("text")]
+        ]
         for (line, text), same_line in groupby(self.events, lambda event: (event.line, event.text)):
             first, *others = same_line
             kinds = ", ".join(dict.fromkeys(event.cause or event.role for event in (first, *others)))
@@ -48,7 +51,10 @@ class LogView(msgspec.Struct, kw_only=True, tag="log", tag_field="kind"):
                 ]
             )
         return paragraphs(
-            [[f"A log with {counted(len(rows) - 1, 'event')}"], table(rows) if self.events else []]
+            [
+                [phrase("A log with {count:count event}", count=len(rows) - 1)],
+                table(rows) if self.events else [],
+            ]
         )
 
 

@@ -12,7 +12,8 @@ from gedump.formats.mc2.packed import PackedDump
 from gedump.formats.mc2.window import WindowDump
 from gedump.records.mc2 import Operator
 from gedump.report.terminal import labelled, paragraphs, table
-from gedump.report.wording import counted, listed, spans
+from gedump.report.wording import commas, phrase, spans
+from gedump.translation import N_, tr
 
 _MAX_VALUES = 256
 _HEADER_FIELDS = (
@@ -53,29 +54,49 @@ class PackedView(msgspec.Struct, kw_only=True, tag="mc2_packed", tag_field="kind
     problems: list[str]
 
     def text(self) -> str:
-        rank = "rank not recorded" if self.rank is None else f"rank {self.rank}"
-        size = counted(self.world_size, "rank") if self.world_size else None
-        details = ", ".join(filter(None, [rank, size, self.soc]))
+        rank = tr("rank not recorded") if self.rank is None else f"rank {self.rank}"
+        size = phrase("{count:count rank}", count=self.world_size) if self.world_size else None
+        details = commas([rank, size, self.soc])
         cores_by_stage, entries = defaultdict(list), defaultdict(list)
         for core in self.cores:
             cores_by_stage[core.stage_name].append(core.index)
             for stage, cycles in core.entered.items():
                 entries[stage].append(cycles / (self.cycles_per_us or 1))
-        unit = "us" if self.cycles_per_us else "cycles"
+        unit = "us" if self.cycles_per_us else tr("cycles")
         timings = [
             [stage, len(times), f"{min(times):.1f}", f"{max(times):.1f}"] for stage, times in entries.items()
         ]
         return paragraphs(
             [
-                [f"{self.operator} execution {self.execution} ({details})"],
-                labelled("Cores", table([[stage, spans(cores)] for stage, cores in cores_by_stage.items()])),
+                [
+                    tr(
+                        "{operator} execution {execution} ({details})",
+                        operator=self.operator,
+                        execution=self.execution,
+                        details=details,
+                    )
+                ],
                 labelled(
-                    "Entered", table([["stage", "cores", f"first ({unit})", f"last ({unit})"], *timings])
+                    N_("Cores"), table([[stage, spans(cores)] for stage, cores in cores_by_stage.items()])
                 ),
-                labelled("Header", _pairs(self.header | {"header_magic": "0x5A5A5A5A"})),
-                labelled("Tiling", _pairs(self.tiling) or ["not a struct that gedump knows"]),
+                labelled(
+                    N_("Entered"),
+                    table(
+                        [
+                            [
+                                tr("stage"),
+                                tr("cores"),
+                                tr("first ({unit})", unit=unit),
+                                tr("last ({unit})", unit=unit),
+                            ],
+                            *timings,
+                        ]
+                    ),
+                ),
+                labelled(N_("Header"), _pairs(self.header | {"header_magic": "0x5A5A5A5A"})),
+                labelled(N_("Tiling"), _pairs(self.tiling) or [tr("not a struct that gedump knows")]),
                 _region_lines(self.regions),
-                labelled("Problem", self.problems),
+                labelled(N_("Problem"), self.problems),
             ]
         )
 
@@ -96,11 +117,19 @@ class WindowView(msgspec.Struct, kw_only=True, tag="mc2_window", tag_field="kind
     def text(self) -> str:
         return paragraphs(
             [
-                [f"{self.operator} window (rank {self.rank} of {self.world_size}, base {self.base})"],
-                labelled("Dispatch", _operator_lines(self.dispatch)),
-                labelled("Combine", _operator_lines(self.combine)),
+                [
+                    tr(
+                        "{operator} window (rank {rank} of {size}, base {base})",
+                        operator=self.operator,
+                        rank=self.rank,
+                        size=self.world_size,
+                        base=self.base,
+                    )
+                ],
+                labelled(N_("Dispatch"), _operator_lines(self.dispatch)),
+                labelled(N_("Combine"), _operator_lines(self.combine)),
                 _region_lines(self.regions),
-                labelled("Problem", self.problems),
+                labelled(N_("Problem"), self.problems),
             ]
         )
 
@@ -111,7 +140,7 @@ def _region_lines(regions: list[RegionView]) -> list[str]:
         return " ".join(map(str, listed[:16])) + (" ..." if len(listed) > 16 else "")
 
     return labelled(
-        "Regions",
+        N_("Regions"),
         table([[region.name, f"{region.dtype}{region.shape}", values(region)] for region in regions]),
     )
 
@@ -126,20 +155,34 @@ def _pairs(fields: dict[str, Any]) -> list[str]:
 
 def _operator_lines(operator: Operator | None) -> list[str]:
     if operator is None:
-        return ["never ran"]
+        return [tr("never ran")]
     cores_by_position = defaultdict(list)
     for core, position in enumerate(operator.positions):
         cores_by_position[position].append(core)
-    form = "A2 layered" if operator.layered else "A2 full mesh" if operator.a2_form else "usual form"
-    lines = [f"launch {operator.launches}, {operator.experts} experts, batch {operator.global_batch}, {form}"]
+    form = (
+        tr("A2 layered") if operator.layered else tr("A2 full mesh") if operator.a2_form else tr("usual form")
+    )
+    lines = [
+        tr(
+            "launch {launch}, {experts} experts, batch {batch}, {form}",
+            launch=operator.launches,
+            experts=operator.experts,
+            batch=operator.global_batch,
+            form=form,
+        )
+    ]
     lines += [
-        f"position {position}: {listed('core', cores)}"
+        phrase("position {position}: {cores:list core}", position=position, cores=cores)
         for position, cores in sorted(cores_by_position.items())
     ]
     if operator.late_cores:
-        lines.append(f"a launch behind: {listed('core', operator.late_cores)}")
+        lines.append(phrase("a launch behind: {cores:list core}", cores=operator.late_cores))
     if operator.missing:
-        lines.append(f"not arrived (valid only if the rank waits here): {listed('rank', operator.missing)}")
+        lines.append(
+            phrase(
+                "not arrived (valid only if the rank waits here): {ranks:list rank}", ranks=operator.missing
+            )
+        )
     return lines
 
 

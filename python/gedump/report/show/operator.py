@@ -17,8 +17,10 @@ from gedump.records.dtypes import dtype_named
 from gedump.records.statistics import TensorStatistics, finite, tensor_statistics
 from gedump.records.tensor import OriginalOp, State, Tensor
 from gedump.records.where import Moment
-from gedump.report.tensors import statistics_table
+from gedump.report.tensors import statistics_table, tensor_name
 from gedump.report.terminal import sections_text, table
+from gedump.report.wording import commas, levels, phrase, with_details
+from gedump.translation import N_, tr
 
 
 class TensorView(msgspec.Struct, kw_only=True):
@@ -61,11 +63,10 @@ class OperatorView(msgspec.Struct, kw_only=True, tag="operator", tag_field="kind
     problems: list[str]
 
     def text(self) -> str:
-        details = {"task": self.task_id, "stream": self.stream_id}
-        facts = [self.content, *(f"{name} {value}" for name, value in details.items() if value is not None)]
+        facts = [tr(self.content), levels(task=self.task_id, stream=self.stream_id)]
         if time := Moment(self.dump_time).iso():
             facts.append(time.replace("T", " ").replace("+00:00", " UTC"))
-        name = " ".join(filter(None, [self.op_type, self.op_name])) or "An unnamed kernel"
+        name = " ".join(filter(None, [self.op_type, self.op_name])) or tr("An unnamed kernel")
         units = [
             f"{unit.name}: " + " ".join(f"{key}={value}" for key, value in unit.fields.items())
             for record in self.overflow
@@ -73,40 +74,55 @@ class OperatorView(msgspec.Struct, kw_only=True, tag="operator", tag_field="kind
             if unit.causes
         ]
         rows = [
-            ("Cause", [cause for record in self.overflow for cause in record.causes]),
-            ("Record", units),
-            ("Tensors", table([_tensor_cells(tensor) for tensor in self.tensors])),
-            ("Values", statistics_table([tensor.statistics for tensor in self.tensors if tensor.statistics])),
-            ("Attrs", [f"{key} = {value}" for key, value in self.attributes.items()]),
-            ("Message", self.dfx_message.strip().splitlines()),
-            ("Note", self.notices),
-            ("Problem", self.problems),
+            (N_("Cause"), [cause for record in self.overflow for cause in record.causes]),
+            (N_("Record"), units),
+            (N_("Tensors"), table([_tensor_cells(tensor) for tensor in self.tensors])),
+            (
+                N_("Values"),
+                statistics_table([tensor.statistics for tensor in self.tensors if tensor.statistics]),
+            ),
+            (N_("Attrs"), [f"{key} = {value}" for key, value in self.attributes.items()]),
+            (N_("Message"), self.dfx_message.strip().splitlines()),
+            (N_("Note"), self.notices),
+            (N_("Problem"), self.problems),
         ]
-        return sections_text([(f"{name} ({', '.join(facts)})", rows)])
+        return sections_text([(with_details(name, *facts), rows)])
 
 
 def _tensor_cells(tensor: TensorView) -> list[object]:
-    remarks = [] if tensor.arg_index is None else [f"argument {tensor.arg_index}: {tensor.argument_kind}"]
+    remarks = []
+    if tensor.arg_index is not None:
+        remarks.append(
+            phrase("argument {index}: {kind:word}", index=tensor.arg_index, kind=tensor.argument_kind)
+        )
     if tensor.name:
         remarks.append(tensor.name)
     if tensor.original_shape not in ([], tensor.shape):
-        remarks.append(" ".join(filter(None, ["from", tensor.origin_format, str(tensor.original_shape)])))
+        remarks.append(
+            phrase("from {layout:?_ }{shape!s}", layout=tensor.origin_format, shape=tensor.original_shape)
+        )
     if tensor.groups > 1:
-        remarks.append(f"{tensor.groups} groups")
+        remarks.append(tr("{count} groups", count=tensor.groups))
     if tensor.original_op:
-        remarks.append(f"was {tensor.original_op.name}:{tensor.original_op.output_index or 0}")
+        remarks.append(
+            tr(
+                "was {operator}:{index}",
+                operator=tensor.original_op.name,
+                index=tensor.original_op.output_index or 0,
+            )
+        )
     if tensor.address:
-        remarks.append(f"at {tensor.address:#x}")
+        remarks.append(tr("at {address:#x}", address=tensor.address))
     if tensor.state != "intact":
         remarks.append(tensor.state.upper())
     # A file without dtypes has no formats either, and 0 would read as NCHW.
-    described = ["bytes", ""] if tensor.dtype == "UNDEFINED" else [tensor.dtype, tensor.format]
+    described = [tr("bytes"), ""] if tensor.dtype == "UNDEFINED" else [tensor.dtype, tensor.format]
     return [
-        f"{tensor.role} {tensor.index}",
+        tensor_name(tensor.role, tensor.index),
         *described,
         tensor.shape,
         f"{tensor.size:,} B",
-        ", ".join(remarks),
+        commas(remarks),
     ]
 
 
@@ -152,7 +168,9 @@ def operator_view(dump: OperatorDump) -> OperatorView:
     view.version, view.dump_time = dump.version, dump.dump_time
     view.attributes, view.dfx_message = dump.attributes, dump.dfx_message
     if raw := {tensor.dtype for tensor in dump.tensors if not dtype_named(tensor.dtype).bits} - {"UNDEFINED"}:
-        view.notices = [f"raw bytes, because their encoding is not known: {', '.join(sorted(raw))}"]
+        view.notices = [
+            phrase("raw bytes, because their encoding is not known: {dtypes}", dtypes=sorted(raw))
+        ]
     try:
         view.overflow = dump.overflow_records()
     except (OSError, FormatError) as error:

@@ -12,9 +12,10 @@ from gedump.job.store import Store
 from gedump.records.base import Problem, Unread
 from gedump.records.statistics import TensorStatistics, tensor_statistics
 from gedump.records.where import natural_key
-from gedump.report.tensors import STATISTICS_COLUMNS, statistics_cells
+from gedump.report.tensors import statistics_cells, statistics_columns
 from gedump.report.terminal import closing_rows, paragraphs, sections_text, table
-from gedump.report.wording import abridged, counted, levels, problems_of, say, spans
+from gedump.report.wording import abridged, levels, phrase, problems_of, say, spans
+from gedump.translation import N_, tr
 
 
 class ListedOperator(msgspec.Struct, gc=False):
@@ -110,19 +111,30 @@ def overview_text(overview: Overview) -> Iterator[str]:
     """In paragraphs, since a tree may hold millions of operators."""
     steps = overview.steps
     places: list[ListedStep | ListedRecord] = [*steps, *overview.others]
-    operators = counted(sum(len(step.operators) for step in steps), "operator run")
+    operators = sum(len(step.operators) for step in steps)
     numbers = {
-        "Devices": {item.device for item in places if item.device is not None},
-        "Ranks": {item.rank for item in places if item.rank is not None},
-        "Steps": {step.step for step in steps if step.step is not None},
+        N_("Devices"): {item.device for item in places if item.device is not None},
+        N_("Ranks"): {item.rank for item in places if item.rank is not None},
+        N_("Steps"): {step.step for step in steps if step.step is not None},
     }
     rows = [
-        ("Hosts", [", ".join(abridged(overview.hosts, 12))] if overview.hosts else []),
-        ("Runs", [", ".join(abridged(overview.runs, 8))] if overview.runs else []),
+        (N_("Hosts"), [", ".join(abridged(overview.hosts, 12))] if overview.hosts else []),
+        (N_("Runs"), [", ".join(abridged(overview.runs, 8))] if overview.runs else []),
         *((label, [spans(found)] if found else []) for label, found in numbers.items()),
         *closing_rows(overview.notes, overview.problems, overview.ignored),
     ]
-    yield sections_text([(f"{counted(overview.files, 'file')}, {operators}", rows)])
+    yield sections_text(
+        [
+            (
+                phrase(
+                    "{files:count file}, {operators:count operator run}",
+                    files=overview.files,
+                    operators=operators,
+                ),
+                rows,
+            )
+        ]
+    )
     for step in steps:
         yield _step_text(step)
     if overview.others:
@@ -131,8 +143,9 @@ def overview_text(overview: Overview) -> Iterator[str]:
 
 def _step_text(step: ListedStep) -> str:
     where = levels(run=step.run, device=step.device, rank=step.rank, model=step.model, step=step.step)
-    rows: list[list[object]] = [["#", "operator", "type", *STATISTICS_COLUMNS]]
+    columns = statistics_columns()
+    rows: list[list[object]] = [["#", tr("operator"), tr("type"), *columns]]
     for position, operator in enumerate(step.operators):
-        cells = [statistics_cells(tensor) for tensor in operator.tensors] or [[""] * len(STATISTICS_COLUMNS)]
+        cells = [statistics_cells(tensor) for tensor in operator.tensors] or [[""] * len(columns)]
         rows += [[position, operator.op_name, operator.op_type, *row] for row in cells]
     return paragraphs([[f"{step.folder or '.'}{f' ({where})' if where else ''}", *table(rows)]])

@@ -10,6 +10,7 @@ from gedump.formats.profiles.profile_file import ProfileFile
 from gedump.records.profiles import CALL_SIZE, NO_STEP, Bandwidth
 from gedump.report.terminal import paragraphs, sections_text, table
 from gedump.report.wording import abridged, time
+from gedump.translation import N_, tr
 
 _MAX_KERNELS = 10
 _MAX_STEPS = 50
@@ -49,18 +50,29 @@ class ProfileView(msgspec.Struct, kw_only=True, tag="profile", tag_field="kind")
     problems: list[str] = []
 
     def text(self) -> str:
-        numbers = {"Rank": self.rank, "Device": self.device, "Stage": self.stage, "Calls": self.calls or None}
+        numbers = {
+            N_("Rank"): self.rank,
+            N_("Device"): self.device,
+            N_("Stage"): self.stage,
+            N_("Calls"): self.calls or None,
+        }
         rows = [(label, [] if value is None else [f"{value:,}"]) for label, value in numbers.items()]
         links = [
-            f"{item.transport}: {item.lowest:.3g} to {item.highest:.3g} GB/s" for item in self.bandwidths
+            tr(
+                "{transport}: {lowest:.3g} to {highest:.3g} GB/s",
+                transport=item.transport,
+                lowest=item.lowest,
+                highest=item.highest,
+            )
+            for item in self.bandwidths
         ]
         rows += [
-            ("Groups", [", ".join(abridged(self.roles, 20))] if self.roles else []),
+            (N_("Groups"), [", ".join(abridged(self.roles, 20))] if self.roles else []),
             (
-                "Clock",
+                N_("Clock"),
                 [f"{', '.join(abridged(list(map(str, self.megahertz)), 8))} MHz"] if self.megahertz else [],
             ),
-            ("Links", links),
+            (N_("Links"), links),
         ]
         steps: list[list[object]] = [
             ["" if item.step is None else item.step, *map(time, (item.compute, item.waiting, item.idle))]
@@ -69,12 +81,12 @@ class ProfileView(msgspec.Struct, kw_only=True, tag="profile", tag_field="kind")
         kernels: list[list[object]] = [
             [time(item.seconds), item.count, item.name, item.shapes] for item in self.kernels[:_MAX_KERNELS]
         ]
-        head = sections_text([("A profile of torch_npu", rows)]).splitlines()
+        head = sections_text([(tr("A profile of torch_npu"), rows)]).splitlines()
         return paragraphs(
             [
                 head,
-                table([["step", "compute", "waiting", "idle"], *steps]) if steps else [],
-                table([["time", "calls", "kernel", "shapes"], *kernels]) if kernels else [],
+                table([[tr("step"), tr("compute"), tr("waiting"), tr("idle")], *steps]) if steps else [],
+                table([[tr("time"), tr("calls"), tr("kernel"), tr("shapes")], *kernels]) if kernels else [],
             ]
         )
 

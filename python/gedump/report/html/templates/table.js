@@ -11,7 +11,7 @@ const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("d
 const columns = await new Response(stream).json();
 const rows = columns[0].map((_, at) => columns.map((column) => column[at]));
 for (const row of rows) row.text = row.slice(1, RESULT + 1).join(" ").toLowerCase();
-const diverges = (row) => row[RESULT] !== "agrees";
+const diverges = (row) => row[RESULT].startsWith("✗");
 let limit = page;
 
 function draw() {
@@ -24,7 +24,7 @@ function draw() {
     for (const cell of row) line.insertCell().textContent = cell;
   }
   table.tBodies[0].replaceWith(body);
-  count.textContent = `${body.rows.length} of ${matches.length} rows`;
+  count.textContent = count.dataset.sentence.replace("{count}", body.rows.length).replace("{all}", matches.length);
   more.hidden = matches.length <= limit;
 }
 
