@@ -8,6 +8,15 @@ import gedump
 from harness import GEDUMP, Work, at_most, best, command
 from synth.windows import write_stuck_job
 
+_PASTED = """\
+Traceback (most recent call last):
+  File "/job/train.py", line 42, in step
+    loss.backward()
+RuntimeError: ACL stream synchronize failed, error code:507011
+EZ9999: there is an aivec error exception, core id is 18, error code = 0x800000
+[ERROR] 2026-04-08-02:23:48 (PID:4105, Device:5, RankID:5) ERR00100 PTA call acl api failed
+"""
+
 
 def _repeated(work: Work, count: int) -> None:
     for _ in range(count):
@@ -39,6 +48,11 @@ def bench_windows(folder: Path) -> None:
     at_most("`analyze`, 384 raw windows", "8 windows", times, 3)
 
 
-def bench_startup(_: Path) -> None:
+def bench_startup(folder: Path) -> None:
+    (log := folder / "pasted.txt").write_text(_PASTED)
+    times = best(
+        command(GEDUMP, "analyze", log, status=[1]), command(sys.executable, "-c", "import numpy"), runs=31
+    )
+    at_most("`analyze`, a pasted log", "`import numpy`", times, 1.2)
     times = best(command(GEDUMP, "--help"), command(sys.executable, "-c", "import numpy"), runs=15)
     at_most("`--help`", "`import numpy`", times, 1.5)

@@ -7,10 +7,9 @@ use serde::Serialize;
 use serde_bytes::ByteBuf;
 use tar::EntryType;
 
-use crate::error::{Result, within};
+use crate::error::Result;
 use crate::parallel::Stop;
 
-pub const MAX_MEMBERS: usize = 4_000_000;
 /// All that is read for one member: its header, its long names and its attributes.
 const MAX_HEADER_SIZE: usize = 1 << 20;
 const BLOCK: u64 = 512;
@@ -72,13 +71,16 @@ impl<R> Seek for HeaderReader<'_, R> {
     }
 }
 
-pub fn list(file: &impl ReadAt, file_size: u64, stop: &Stop) -> Result<Index> {
+/// It stops at the first member past `max_members`, for the caller to refuse the archive.
+pub fn list(file: &impl ReadAt, file_size: u64, max_members: usize, stop: &Stop) -> Result<Index> {
     let mut archive = tar::Archive::new(HeaderReader { file, position: 0, unbroken: 0 });
     let mut index = Index::default();
     let mut end = 0;
     for entry in archive.entries_with_seek()? {
         stop.check()?;
-        within("the number of an archive's members", index.members.len() as u64, MAX_MEMBERS)?;
+        if index.members.len() > max_members {
+            break;
+        }
         let entry = match entry {
             Ok(entry) => entry,
             Err(error) => {
@@ -130,7 +132,7 @@ mod tests {
     #[test]
     fn members_are_stretches_of_the_archive() {
         let file = archive();
-        let index = list(&file, file.len() as u64, &Stop::default()).unwrap();
+        let index = list(&file, file.len() as u64, usize::MAX, &Stop::default()).unwrap();
         assert_eq!((index.members.len(), &index.problem), (2, &None));
         assert_eq!(index.members[1].name.len(), 151);
         for Member { offset, size, .. } in index.members {
@@ -142,7 +144,7 @@ mod tests {
     fn every_cut_is_noticed_and_no_member_lies_outside() {
         let file = archive();
         for size in (0..file.len() - 1024).step_by(64) {
-            let index = list(&&file[..size], size as u64, &Stop::default()).unwrap();
+            let index = list(&&file[..size], size as u64, usize::MAX, &Stop::default()).unwrap();
             assert!(index.problem.is_some(), "{size}");
             assert!(index.members.iter().all(|member| member.offset + member.size <= size as u64));
         }

@@ -52,10 +52,10 @@ fn read_heads(py: Python<'_>, spans: &[u8], limit: usize) -> PyResult<Vec<u8>> {
 }
 
 #[pyfunction]
-fn list_tars(py: Python<'_>, spans: &[u8]) -> PyResult<Vec<u8>> {
+fn list_tars(py: Python<'_>, spans: &[u8], max_members: usize) -> PyResult<Vec<u8>> {
     batch::map(py, spans, |span: &Span, stop| {
         let file = span.open()?;
-        tar_index::list(&file, file.size, stop)
+        tar_index::list(&file, file.size, max_members, stop)
     })
 }
 

@@ -2,17 +2,20 @@
 
 import gzip
 import io
+import json
+import lzma
 import os
 import shutil
 import tarfile
 import tempfile
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
 
 import gedump
-from gedump.storage import spool
+from gedump.storage import allowance
 from synth.megamoe import Job
 from synth.operators import step
 
@@ -119,12 +122,83 @@ def test_no_member_writes_outside_and_nothing_is_left(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["bomb.tar.gz", "bomb.zip"])
 def test_expansion_past_the_limit_is_refused(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(spool, "FREE_EXPANSION", 0)
+    monkeypatch.setattr(allowance, "FREE_BYTES", 0)
     with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("zeros", bytes(8 << 20))
     (tmp_path / "bomb.tar.gz").write_bytes(gzip.compress(bytes(8 << 20)))
     (problem,) = gedump.analyze(tmp_path / name).problems
     assert "expands past the limit" in problem.message
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def tarred(members, links=()):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
+        for name, content in members.items():
+            (entry := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+        for name in links:
+            (entry := tarfile.TarInfo(name)).type = tarfile.LNKTYPE
+            entry.linkname = next(iter(members))
+            archive.addfile(entry)
+    return data.getvalue()
+
+
+def nested(wrap, ending):
+    """Four levels of 12 hold 20,736 files."""
+    data = wrap({f"{at}.log": b"x" for at in range(12)})
+    for _ in range(3):
+        data = wrap({f"{at}.{ending}": data for at in range(12)})
+    return data
+
+
+def overlapping_tensors():
+    entry = {"dtype": "U8", "shape": [1 << 18], "data_offsets": [0, 1 << 18]}
+    header = json.dumps({f"t{at}": entry for at in range(500)}).encode()
+    return len(header).to_bytes(8, "little") + header + bytes(1 << 18)
+
+
+def overlapping_members():
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr("a.log", b"x" * (1 << 18))
+        archive.filelist *= 500
+    return data.getvalue()
+
+
+BOMBS = {
+    "nested.zip": lambda: zipped({"in.zip": nested(partial(zipped, method=zipfile.ZIP_STORED), "zip")}),
+    "nested.tar.xz": lambda: lzma.compress(nested(tarred, "tar"), preset=0),
+    "directory.zip": lambda: zipped({"in.zip": zipped({"a": b""}) + b"PK\1\2" * 50_000}),
+    "links.tar": lambda: tarred({"a.log": b"x" * (1 << 18)}, [f"{at}.log" for at in range(500)]),
+    "overlap.zip": overlapping_members,
+    "overlap.safetensors": overlapping_tensors,
+    "tensors.zip": lambda: zipped({"model.safetensors": overlapping_tensors()}),
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_every_kind_of_expansion_counts_and_is_reported_once(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(allowance, "FREE_BYTES", 64 << 20)
+    monkeypatch.setattr(allowance, "FREE_MEMBERS", 100)
+    monkeypatch.setattr(allowance, "BYTES_PER_MEMBER", 100)
+    (tmp_path / name).write_bytes(BOMBS[name]())
+    findings = gedump.analyze(tmp_path / name)
+    refusals = [problem for problem in findings.problems if "expands past the limit" in problem.message]
+    assert (findings.exit_status, len(refusals), findings.files + findings.ignored < 5000) == (2, 1, True)
+
+
+def test_a_refused_archive_does_not_cost_the_next_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(allowance, "FREE_MEMBERS", 0)
+    (tmp_path / "a.zip").write_bytes(BOMBS["directory.zip"]())
+    write_run(tmp_path / "run")
+    pack(tmp_path / "run", "gztar")
+    findings = gedump.analyze(tmp_path)
+    assert (findings.verdict.op_name, len(findings.problems)) == ("op1", 1)
 
 
 def test_an_archive_that_cannot_be_opened_prevents_an_all_clear(tmp_path):

@@ -1,6 +1,7 @@
 """Plain arrays, `ls`, `load` and the filters."""
 
 import json
+import os
 import struct
 
 import ml_dtypes
@@ -122,6 +123,38 @@ def test_the_output_of_convert_gives_the_verdict_of_its_dumps(tree, tmp_path):
     gedump.convert(tree, tmp_path / "arrays")
     findings = gedump.analyze(tmp_path / "arrays")
     assert (findings.operators, findings.verdict.op_name, findings.verdict.step) == (12, "layer_1_exp", 2)
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        ["--op", "Exp"],
+        ["--ignore", "layer.0/*", "--step", "1-2"],
+        ["--rank", "1"],
+        ["--op", "*add", "--rank", "0"],
+    ],
+)
+def test_convert_writes_what_ls_lists_with_the_same_filters(cli, tree, tmp_path, filters):
+    listed = cli("ls", tree, *filters, "--json").json["steps"]
+    files = [os.path.relpath(item["file"], tree) for one in listed for item in one["operators"]]
+    assert cli("convert", tree, "-o", tmp_path / "out", *filters).exit_code == 0
+    written = [str(path.relative_to(tmp_path / "out")) for path in (tmp_path / "out").rglob("*.npy")]
+    assert sorted(written) == sorted(f"{file}.{role}.0.npy" for file in files for role in ("input", "output"))
+    assert 0 < len(files) < 12
+
+
+def test_convert_filters_arrays_by_name_and_mc2_dumps_by_rank(tmp_path):
+    save_safetensors(path := tmp_path / "model.safetensors", first=X, second=X)
+    assert gedump.convert(path, tmp_path / "a", op="s*").files == [str(tmp_path / "a" / "model.second.npy")]
+    assert (
+        gedump.convert(path, tmp_path / "a", op="t*").problems[0].message == "nothing is left after --op t*"
+    )
+    Job("a5", faults=[(1, 2, 4)]).write(tmp_path / "job")
+    folders = {
+        os.path.basename(os.path.dirname(file))
+        for file in gedump.convert(tmp_path / "job", tmp_path / "b", rank=1).files
+    }
+    assert folders == {"1"}
 
 
 def test_a_job_is_browsed_at_a_prompt(tree):

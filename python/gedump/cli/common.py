@@ -7,9 +7,7 @@ import gc
 import io
 import os
 import re
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from gedump.cli.signals import Terminated, interruptible
 from gedump.errors import GedumpError
 from gedump.translation import LANGUAGES, current_language, language, language_of_locale
 
@@ -107,14 +106,6 @@ def raw_options(command: _Command) -> _Command:
     return click.option("--dtype", metavar="NAME", help="The dtype of a raw .bin file.")(shape(command))
 
 
-class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which cleans up as Ctrl-C does."""
-
-
-def _terminate(number: int, frame: object) -> None:
-    raise _Terminated
-
-
 class Commands(click.Group):
     """Keeps exit status 1 for findings, which click and Python would also use for errors and Ctrl-C."""
 
@@ -124,9 +115,7 @@ class Commands(click.Group):
         atexit.register(gc.freeze)  # Python would scan them all again at its exit.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, _terminate)
-            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
+        ctx.with_resource(interruptible())
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -134,7 +123,7 @@ class Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(_PIPE_CLOSED)
         except KeyboardInterrupt as interrupt:
-            ctx.exit(_TERMINATED if isinstance(interrupt, _Terminated) else _INTERRUPTED)
+            ctx.exit(_TERMINATED if isinstance(interrupt, Terminated) else _INTERRUPTED)
         except (SystemExit, click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except BaseException as error:  # A panic in Rust is no `Exception`.

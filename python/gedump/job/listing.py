@@ -102,6 +102,11 @@ class _Lister:
         self.request, self.listing = request, Listing()
         self.only: str | None = None
         """While listing an archive for a path inside it, that path."""
+        self._reported: set[str] = set()
+
+    def _report(self, record: Unread) -> None:
+        self.listing.unread.append(record)
+        self._reported.add(record.file.path)
 
     def add_member(self, path: str, archive: str) -> None:
         before = len(self.listing.groups), len(self.listing.unread), self.listing.ignored.total()
@@ -124,12 +129,12 @@ class _Lister:
             )
         else:
             record = unread(file, failure, "nothing")
-        self.listing.unread.append(record)
+        self._report(record)
 
     def add_folder(self, root: str, files: list[File], depth: int = 0) -> None:
         if files and files[0].folder.location.endswith(MESSAGES_OF_RUN):
             return
-        files, obstacle = with_real_names(self._expanded(files, depth))
+        files, obstacle = with_real_names(self._expanded(files))
         if obstacle:
             self.add_obstacle(obstacle)
         groups: dict[tuple[str, Claim], list[File]] = defaultdict(list)
@@ -166,17 +171,22 @@ class _Lister:
             if file.path.startswith(inside) or inside.startswith(os.path.join(file.path, ""))
         ]
 
-    def _expanded(self, files: list[File], depth: int) -> list[File]:
+    def _expanded(self, files: list[File]) -> list[File]:
         """Puts what a compressed file holds in its place, if that may be evidence."""
         candidates = [file for file in files if file.is_named or compression.has_ending(file.name)]
         expanded = {}
         for file, head in read_heads(candidates):
+            if self._is_past_limit(file):
+                break
             if isinstance(head, Head) and compression.is_compressed(head.data) and self._is_worth(file, head):
-                self.request.spool.allow_for(0 if depth else head.file_size)
                 expanded[file], obstacle = compression.expand(file, head.data, self.request.spool)
                 if obstacle:
                     self.add_obstacle(obstacle)
         return [expanded.get(file, file) for file in files] if expanded else files
+
+    def _is_past_limit(self, file: File) -> bool:
+        """The file that exhausted the allowance has been reported, and stands for the rest of its archive."""
+        return file.member is not None and self.request.spool.allowance.is_exhausted
 
     def _is_worth(self, file: File, head: Head) -> bool:
         """A data set can be far larger than all the evidence."""
@@ -203,7 +213,7 @@ class _Lister:
         elif unfinished := _UNFINISHED.fullmatch(file.name):
             self._add_unfinished(replace(file, name=unfinished["name"] or unfinished["rsync"]), head)
         elif is_archive(compression.inner_name(file.name), head.data):
-            self._add_archive(root, file, head, depth)
+            self._add_archive(root, file, depth)
         elif is_foreign_archive(file.name):
             self.add_obstacle(Obstacle(file, tr("gedump cannot open this kind of archive; unpack it first")))
         else:
@@ -225,11 +235,13 @@ class _Lister:
         if is_packed or _reader_by_name(file):
             self.add_obstacle(Obstacle(file, message))
         elif claim >= Claim.GENERIC or file.is_named:
-            self.listing.unread.append(unread(file, message, reader.holds))
+            self._report(unread(file, message, reader.holds))
         else:
             self.listing.ignore(file)
 
-    def _add_archive(self, root: str, archive: File, head: Head, depth: int) -> None:
+    def _add_archive(self, root: str, archive: File, depth: int) -> None:
+        if depth and self._is_past_limit(archive):
+            return
         if depth == MAX_NESTING:
             self.add_obstacle(
                 Obstacle(
@@ -237,25 +249,23 @@ class _Lister:
                 )
             )
             return
-        self.request.spool.allow_for(0 if archive.member else head.file_size)
         folders, obstacles = unpack(archive, self.request.spool)
         groups = len(self.listing.groups)
         for file in (file for files in folders for file in files if file.name.endswith(_REFERRED_TO)):
             self.request.members[f"{file.folder.location}/{file.name}"] = file
         for files in folders:
             self.add_folder(archive.path if archive.is_named else root, files, depth + 1)
-        reported = {record.file.path for record in self.listing.unread}
         for obstacle in obstacles:
             # An archive of source code has such links too.
             is_harmless = obstacle.message == tr(OUTSIDE_LINK) and len(self.listing.groups) == groups
-            if obstacle.file.path not in reported and not is_harmless:
+            if obstacle.file.path not in self._reported and not is_harmless:
                 self.add_obstacle(obstacle)
 
     def _add_unknown(self, file: File) -> None:
         if file.is_named:
             hint = f"; {tr(HINT)}" if file.name.endswith((".bin", ".raw")) else ""
             failure = ReadError("foreign", tr("not a kind of file that gedump knows{hint}", hint=hint))
-            self.listing.unread.append(unread(file, failure, "nothing"))
+            self._report(unread(file, failure, "nothing"))
         else:
             self.listing.ignore(file)
 

@@ -121,7 +121,7 @@ def store_of_arrays(arrays: Mapping[str, Any], request: Request, selection: Sele
                 tr("{name} is no array of numbers: its dtype is {dtype}", name=name, dtype=array.dtype)
             )
         array, start = array.astype(array.dtype.newbyteorder("<"), copy=False), spool.end
-        spool.allow_for(array.nbytes)
+        spool.allowance.grant(array.nbytes)
         spool.append([array.tobytes()])
         dtype, layout = BY_NUMPY_NAME[array.dtype.name], Layout("ND", array.shape)
         if dtype.bits < 8:

@@ -8,7 +8,7 @@ has when some left no file.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from posixpath import dirname
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -33,6 +33,12 @@ class HostDevice(NamedTuple):
 
 def device_of(where: Where) -> HostDevice:
     return HostDevice(where.root, where.device)
+
+
+def rank_finder(places: Iterable[Where]) -> Callable[[Where], int | None]:
+    """The result gives the rank of any of the places, and assumes it where nothing states it."""
+    assumed = assumed_ranks(set(map(device_of, places)))
+    return lambda where: assumed.get(device_of(where)) if where.rank is None else where.rank
 
 
 def assumed_ranks(

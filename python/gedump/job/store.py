@@ -13,7 +13,7 @@ from gedump.formats.rank_table import RankTable, rank_in
 from gedump.formats.reader import Request
 from gedump.job.hosts import host_names
 from gedump.job.profiles import joined_profiles
-from gedump.job.ranks import assumed_ranks, device_of
+from gedump.job.ranks import rank_finder
 from gedump.job.selection import Selection
 from gedump.job.starts import Start, watched_starts
 from gedump.job.steps import ExecutionStore, Step
@@ -130,10 +130,10 @@ class Store:
     def _narrow(self) -> None:
         """Waits between ranks stay whole, since a rank that was left out would pass for missing."""
         selection = self.selection
-        assumed = assumed_ranks({device_of(item.where) for item in self._placed()})
+        rank_of = rank_finder(item.where for item in self._placed())
 
         def has_rank(where: Where) -> bool:
-            return selection.has_rank(assumed.get(device_of(where)) if where.rank is None else where.rank)
+            return selection.has_rank(rank_of(where))
 
         def is_wanted(record: Record) -> bool:
             where = record.where

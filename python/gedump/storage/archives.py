@@ -15,6 +15,7 @@ import msgspec
 
 from gedump import _core
 from gedump.errors import FormatError
+from gedump.storage.allowance import Allowance
 from gedump.storage.batch import call_core, checked
 from gedump.storage.compression import CHUNK, damage_errors, damage_message
 from gedump.storage.file import File, Folder, Obstacle, Span
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
 
 ZIP_MAGIC = b"PK\3\4"
+_ZIP_ENTRY_MAGIC = b"PK\1\2"
 OUTSIDE_LINK = N_("a link to something outside the archive")
 _MAX_PADDING = 1 << 20
 _ENDING = re.compile(r"\.(tar|zip)(?![a-z0-9])", re.IGNORECASE)
@@ -65,8 +67,11 @@ def unpack(archive: File, spool: Spool) -> tuple[list[list[File]], list[Obstacle
     members: dict[str, Span] = {}
     obstacles = []
     try:
+        spool.allowance.grant_for(archive.span)
         is_zip = archive.span.read(0, 2) == ZIP_MAGIC[:2]
-        for name, span in zip_members(archive.span, spool) if is_zip else _tar_members(archive.span):
+        for name, span in (
+            zip_members(archive.span, spool) if is_zip else _tar_members(archive.span, spool.allowance)
+        ):
             if isinstance(span, str):
                 obstacles.append(Obstacle(_member(archive, _safe(name), None), span))
             else:
@@ -98,9 +103,10 @@ def _member(archive: File, name: str, span: Span | None) -> File:
     return File(Folder(os.path.join(archive.path, *folders), location), base, base, span)
 
 
-def _tar_members(span: Span) -> Iterator[tuple[str, Span | str]]:
+def _tar_members(span: Span, allowance: Allowance) -> Iterator[tuple[str, Span | str]]:
     """For each member its bytes, or why they cannot be read."""
-    index = checked(call_core(_core.list_tars, [span], _TarIndex)[0])
+    index = checked(call_core(lambda spans: _core.list_tars(spans, allowance.members), [span], _TarIndex)[0])
+    allowance.spend(members=len(index.members))
     files: dict[bytes, Span] = {}
     links = []
     for member in index.members:
@@ -109,6 +115,7 @@ def _tar_members(span: Span) -> Iterator[tuple[str, Span | str]]:
             files[member.name] = Span(span.source, span.offset + member.offset, member.size)
             yield name, files[member.name]
         elif member.kind == "hard_link" and member.target in files:
+            allowance.spend(files[member.target].length())
             yield name, files[member.target]
         elif member.kind == "sparse":
             yield name, tr("a sparse member is not read; unpack the archive with tar")
@@ -133,18 +140,34 @@ def _with_parents(name: str) -> Iterator[str]:
     yield "."
 
 
+def open_zip(span: Span, stream: IO[bytes], spool: Spool) -> ZipFile | None:
+    """`None` if its directory is lost or damaged."""
+    import zipfile
+
+    # zipfile reads the whole directory first, and an unpacked one may have millions of entries.
+    if spool.holds(span):
+        chunks = iter(lambda: stream.read(CHUNK), b"")
+        spool.allowance.check(members=sum(chunk.count(_ZIP_ENTRY_MAGIC) for chunk in chunks))
+    try:
+        return zipfile.ZipFile(stream)
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return None
+
+
 def zip_members(span: Span, spool: Spool) -> Iterator[tuple[str, Span | str]]:
     """For each member its bytes, or why they cannot be read."""
     import zipfile
 
     with span.open() as stream:
-        try:
-            archive = zipfile.ZipFile(stream)
-        except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        if not (archive := open_zip(span, stream, spool)):
             yield from _members_in_order(span, stream, spool)
-            raise EOFError from None
+            raise EOFError
         entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
-        spool.check_room(sum(entry.file_size for entry in entries))
+        spool.allowance.spend(members=len(entries))
+        spool.allowance.check(sum(entry.file_size for entry in entries if entry.compress_type))
+        spool.allowance.spend_on_parts(
+            span, sum(entry.file_size for entry in entries if not entry.compress_type)
+        )
         errors: tuple[type[Exception], ...] = (zipfile.BadZipFile, RuntimeError, ValueError, struct.error)
         errors += damage_errors()
         for entry in entries:
@@ -175,6 +198,7 @@ def _members_in_order(span: Span, stream: IO[bytes], spool: Spool) -> Iterator[t
         magic, flags, method, size, name_size, extra_size = _ZIP_HEADER.unpack(header)
         if magic != ZIP_MAGIC or flags & 1 or method not in (0, zlib.DEFLATED):
             return
+        spool.allowance.spend(members=1)
         name = stream.read(name_size).decode(errors="replace")
         offset, start = stream.seek(extra_size, os.SEEK_CUR), spool.end
         if method == 0:

@@ -61,6 +61,7 @@ def expand(file: File, head: bytes, spool: Spool) -> tuple[File, Obstacle | None
     """The file that it holds, as far as that can be read."""
     start, obstacle = spool.end, None
     try:
+        spool.allowance.grant_for(file.span)
         with file.span.open() as stream, _reader(stream, head) as reader:
             # `read` would lose the bytes that came just before a cut.
             spool.append(iter(lambda: reader.read1(CHUNK), b""))

@@ -8,14 +8,10 @@ import tempfile
 from collections.abc import Iterable
 from typing import IO
 
-from gedump.errors import FormatError
+from gedump.storage.allowance import Allowance
 from gedump.storage.file import File, Folder, Span
-from gedump.translation import tr
 
 STANDARD_INPUT = "-"
-FREE_EXPANSION = 4 << 30
-MAX_RATIO = 100
-"""Raw MC2 windows are mostly zeros, so the ratio alone would refuse real jobs."""
 
 # A tensor may be read long after its job was dropped, so a file stays until `close` or the program's end.
 _open_files: set[IO[bytes]] = set()
@@ -27,31 +23,21 @@ class Spool:
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
         self.end = 0
-        self._limit = FREE_EXPANSION
+        self.allowance = Allowance()
 
     @property
     def is_open(self) -> bool:
         return self._file is not None
 
-    def allow_for(self, compressed_size: int) -> None:
-        """Call it for each compressed file on disk, and not for those inside it."""
-        self._limit += MAX_RATIO * compressed_size
-
-    def check_room(self, size: int) -> None:
-        if self.end + size > self._limit:
-            limit = tr(
-                "{free_expansion} GiB plus {max_ratio} times the compressed size",
-                free_expansion=FREE_EXPANSION >> 30,
-                max_ratio=MAX_RATIO,
-            )
-            raise FormatError(tr("it expands past the limit of {limit}; unpack it yourself", limit=limit))
+    def holds(self, span: Span) -> bool:
+        return self._file is not None and span.source == os.fsencode(self._file.name)
 
     def append(self, chunks: Iterable[bytes]) -> None:
         """What was written before an error stays."""
         file = self._opened()
         try:
             for chunk in chunks:
-                self.check_room(len(chunk))
+                self.allowance.spend(len(chunk))
                 # Zeros become a hole, which takes no space on disk.
                 if chunk.startswith(b"\0\0\0\0") and chunk == bytes(len(chunk)):
                     file.truncate(file.seek(self.end + len(chunk)))

@@ -21,7 +21,7 @@ from gedump.formats.reader import Claim, Reader, Request, unread
 from gedump.records.base import Execution, Part, Record
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Role, Tensor, bind, scan_tensors
-from gedump.records.where import Moment
+from gedump.records.where import Moment, Where
 from gedump.storage.archives import ZIP_MAGIC, zip_members
 from gedump.storage.batch import Head, ReadError
 from gedump.storage.compression import damage_errors, damage_message
@@ -60,6 +60,8 @@ class ArrayFile:
             self.arrays = {stem: npy.read_npy(span)}
         elif is_safetensors(head) or ending == ".safetensors":
             self.arrays = read_safetensors(span)
+            intact = sum(tensor.size for tensor in self.arrays.values() if tensor.state == "intact")
+            request.spool.allowance.spend_on_parts(span, intact)
         else:
             self.arrays = {stem: read_raw(span, request.dtype, request.shape)}
         bind(list(self.arrays.values()), file)
@@ -67,7 +69,7 @@ class ArrayFile:
             self.problem = tr("cut short inside {cut}", cut=cut)
 
     def _add_members(self, request: Request) -> None:
-        request.spool.allow_for(0 if self.file.member else self.file.span.length())
+        request.spool.allowance.grant_for(self.file.span)
         try:
             for name, span in zip_members(self.file.span, request.spool):
                 try:
@@ -79,6 +81,16 @@ class ArrayFile:
                     self.problem = self.problem or f"{name}: {error}"
         except damage_errors() as error:
             self.problem = damage_message(error)
+
+    @property
+    def where(self) -> Where:
+        return where_of(self.file.folder)
+
+    def operator_of(self, array: str) -> tuple[str, str]:
+        """The name and the type of the operator that the array stands for."""
+        if described := _of_operator(self.file):
+            return whole_name(described[0].op_name), described[0].op_type
+        return _array_name(self.file, array), ""
 
     def __repr__(self) -> str:
         return f"<ArrayFile {self.file.name}: {len(self.arrays)} arrays>"

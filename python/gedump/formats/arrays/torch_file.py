@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from contextlib import suppress
 from functools import lru_cache
 
 import msgspec
@@ -12,7 +13,7 @@ from gedump import _core
 from gedump.errors import FormatError
 from gedump.records.dtypes import BY_NUMPY_NAME, dtype_named
 from gedump.records.tensor import Layout, Tensor, check_shape
-from gedump.storage.archives import ZIP_MAGIC, uncompressed_member
+from gedump.storage.archives import ZIP_MAGIC, open_zip, uncompressed_member
 from gedump.storage.batch import call_core, checked
 from gedump.storage.file import Span
 from gedump.storage.spool import Spool
@@ -56,17 +57,19 @@ def dtype_of_torch(name: str) -> str:
     return known.name if known else "UNDEFINED"
 
 
-def _members(span: Span) -> dict[str, Span]:
+def _members(span: Span, spool: Spool) -> dict[str, Span]:
     """By the name below the top folder."""
-    import zipfile
-
-    members = {}
-    try:
-        with span.open() as stream, zipfile.ZipFile(stream) as archive:
-            for entry in (entry for entry in archive.infolist() if entry.compress_type == zipfile.ZIP_STORED):
-                members[entry.filename.partition("/")[2]] = uncompressed_member(span, entry)
-    except (zipfile.BadZipFile, ValueError, NotImplementedError, struct.error):
-        raise FormatError(tr("not a whole .pt file in the zip form that torch.save writes")) from None
+    with span.open() as stream:
+        archive = open_zip(span, stream, spool)
+    members = None
+    with suppress(struct.error):
+        members = archive and {
+            entry.filename.partition("/")[2]: uncompressed_member(span, entry)
+            for entry in archive.infolist()
+            if not entry.compress_type
+        }
+    if members is None:
+        raise FormatError(tr("not a whole .pt file in the zip form that torch.save writes"))
     if "data.pkl" not in members or ("byteorder" in members and members["byteorder"].read(0, 6) != b"little"):
         raise FormatError(tr("not a .pt file with an uncompressed, little-endian data.pkl"))
     return members
@@ -78,15 +81,20 @@ def is_torch_file(head: bytes) -> bool:
 
 def read_torch_file(span: Span, path: str, spool: Spool) -> tuple[dict[str, Tensor], str | None]:
     """Its tensors, and what was skipped. A lone tensor has the empty name."""
-    members = _members(span)
+    members = _members(span, spool)
     contents = checked(call_core(_core.read_saved_tensors, [members["data.pkl"]], _Contents)[0])
     skipped = dict.fromkeys(contents.skipped, tr("gedump does not read this kind of tensor"))
+    spool.allowance.grant_for(span)
     tensors = {}
     for saved in contents.tensors:
         try:
             tensors[saved.name] = _tensor(saved, members, path, spool)
         except FormatError as error:
             skipped[saved.name] = str(error)
+    in_place = (
+        tensor.size for tensor in tensors.values() if tensor.span and tensor.span.source == span.source
+    )
+    spool.allowance.spend_on_parts(span, sum(in_place))
     if skipped:
         name, reason = next(iter(skipped.items()))
         if not tensors:
@@ -125,8 +133,10 @@ def _in_order(saved: _Saved, storage: Span, item_size: int, spool: Spool) -> Spa
         return storage.part(saved.offset * item_size, count * item_size)
     import numpy as np
 
+    # The whole stretch is read, however few values the tensor takes from it.
+    spool.allowance.spend(max(reach - count, 0) * item_size)
+    spool.allowance.check(count * item_size)
     stored, start = storage.read(saved.offset * item_size, reach * item_size), spool.end
     steps = [stride * item_size * (size > 1) for size, stride in zip(shape, strides, strict=True)]
-    spool.allow_for(storage.length())
     spool.append([np.ndarray(shape, f"V{item_size}", stored, strides=steps).tobytes()])
     return spool.since(start)

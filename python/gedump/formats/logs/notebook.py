@@ -35,7 +35,7 @@ def outputs_of(file: File, spool: Spool) -> Span:
     except (msgspec.DecodeError, RecursionError) as error:
         raise FormatError(tr("the notebook is damaged: {error}", error=error)) from None
     start, text = spool.end, "".join(_texts(notebook)).encode()
-    spool.allow_for(len(text))
+    spool.allowance.grant_for(file.span)
     spool.append([text])
     return spool.since(start)
 

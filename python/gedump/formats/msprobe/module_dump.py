@@ -94,6 +94,7 @@ class _StepReader:
         self._file, self._request = file, request
         self._entries, self._links, self._where = Entries(file), Links(), _where(file)
         self._unread_values: ReadError | None = None
+        self._value_files: set[str] = set()
 
     @property
     def failure(self) -> ReadError | None:
@@ -136,14 +137,16 @@ class _StepReader:
         if not is_plain or not (file := self._request.beside(self._file, f"dump_tensor_data/{name}")):
             return tensor
         try:
+            if name in self._value_files:
+                self._request.spool.allowance.grant_for(file.span)
+                self._request.spool.allowance.spend(file.span.length())
+            self._value_files.add(name)
             if name.endswith(".npy"):
                 saved = replace(read_npy(file.span), span=file.span)
             else:
                 (saved,) = read_torch_file(file.span, file.path, self._request.spool)[0].values()
         except (OSError, ValueError, FormatError) as error:
-            message = tr(
-                "{name}: {error}", name=name, error=cause(error) if isinstance(error, OSError) else error
-            )
+            message = f"{name}: {cause(error)}"
             self._unread_values = self._unread_values or ReadError("corrupt", message)
             return tensor
         stored = ("dtype", "layout", "size", "offset", "state", "span", "is_fortran", "is_big_endian")
@@ -204,6 +207,14 @@ class ModuleDump(ArrayFile):
             for item in tensors
         }
         self.problem = reader.failure.message if reader.failure else None
+
+    @property
+    def where(self) -> Where:
+        return _where(self.file)
+
+    def operator_of(self, array: str) -> tuple[str, str]:
+        key = array.rsplit(".", 2)[0]
+        return key, _op_type(parse_entry_name(key))
 
 
 def _is_inside(inner: EntryName, outer: EntryName) -> bool:
