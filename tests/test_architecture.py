@@ -2,7 +2,10 @@
 
 import ast
 import json
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from string import Formatter
 
@@ -15,6 +18,7 @@ from gedump.diagnosis.finding import Finding, Level, all_clear
 from gedump.formats import readers
 from gedump.formats.reader import Reader
 from gedump.job import listing
+from gedump.on_demand import OnDemand
 from gedump.records.base import Record
 from gedump.records.facts import Fact
 from gedump.records.where import Moment, Process, Where
@@ -65,6 +69,24 @@ def test_no_function_has_a_complexity_of_20():
     assert [(path, block.name) for path, block in blocks if block.complexity >= 20] == []
 
 
+def test_every_function_that_is_imported_on_demand_exists():
+    calls = [
+        node for _, node in NODES if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "OnDemand"
+    ]
+    assert len([OnDemand(call.args[0].value).resolve() for call in calls]) > len(diagnoses.DIAGNOSES)
+
+
+def test_a_log_loads_no_other_reader_or_diagnosis(tmp_path):
+    script = (
+        "import sys; from gedump.cli import main\ntry: main(['analyze', '-'])\nfinally: print(*sys.modules)"
+    )
+    log = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: 1\n'
+    result = subprocess.run([sys.executable, "-c", script], input=log, capture_output=True, text=True)
+    others = r"numpy|jinja2|polib|rich|gedump\.diagnosis\.(nan|slow|training|\w+_hang)"
+    others += r"|gedump\.formats\.(mc2|msprobe|profiles)"
+    assert (result.returncode, re.findall(rf" ({others})", result.stdout)) == (1, [])
+
+
 class StepTime(Record):
     milliseconds: int
 
@@ -106,7 +128,9 @@ def test_a_new_diagnosis_is_a_reader_a_function_its_sentences_and_two_lines(cli,
     reader = Reader(name="step times", knows_name=lambda file: file.name.endswith(".ms"), read=read_times)
     monkeypatch.setattr(listing, "READERS", (*readers.READERS, reader))
     monkeypatch.setitem(readers.BY_NAME, reader.name, reader)
-    monkeypatch.setattr(diagnoses, "DIAGNOSES", (*diagnoses.DIAGNOSES, slow_ranks))
+    monkeypatch.setattr(
+        diagnoses, "DIAGNOSES", (*diagnoses.DIAGNOSES, diagnoses.Diagnosis(slow_ranks, (StepTime,)))
+    )
     folder = shutil.copytree(PACKAGE / "report" / "sentences", tmp_path / "sentences")
     (folder / "times.toml").write_text(TIMES)
     monkeypatch.setattr(wording, "_FOLDER", folder)

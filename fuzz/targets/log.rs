@@ -9,7 +9,7 @@ use gedump::parallel::Stop;
 /// The product's own signatures, which `make_corpus.py` writes out.
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let rows = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/corpus/signatures.msgpack")).unwrap();
-    Table::new(rmp_serde::from_slice(&rows).unwrap()).unwrap()
+    Table::new(rmp_serde::from_slice(&rows).unwrap(), true).unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {

@@ -18,6 +18,7 @@ from gedump._core import ExceptionDump
 from gedump.errors import DeviceError
 from gedump.formats import history_file
 from gedump.formats.mc2.kernels import ARCH35, SYNC_AREA_SIZE
+from gedump.formats.record_file import HISTORY_ENDING
 from gedump.recording.config.dump_config import DumpConfig
 from gedump.recording.manager.facade import ModelDumpManager
 from gedump.recording.manager.load_order import load_model
@@ -156,7 +157,7 @@ def record_drift(parent: str) -> str:
     folder, random = _new_folder(parent, "drift"), np.random.default_rng(0)
     make_private_folder(records := os.path.join(folder, "records"))
     histories = [
-        history_file.HistoryWriter(os.path.join(records, f"rank{rank}{history_file.ENDING}"), rank, _RANKS)
+        history_file.HistoryWriter(os.path.join(records, f"rank{rank}{HISTORY_ENDING}"), rank, _RANKS)
         for rank in range(_RANKS)
     ]
     truth, copies = random.normal(size=(16, 16)), np.zeros((_RANKS, 16, 16), np.float32)

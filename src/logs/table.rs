@@ -3,10 +3,12 @@
 use std::sync::OnceLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use regex::bytes::Regex;
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
+use regex_automata::{Input, PatternID};
 use serde::Deserialize;
 
-use super::pattern::{regex, text};
+use super::pattern::text;
 use super::secrets::masked;
 use crate::error::{Error, Result};
 
@@ -71,17 +73,23 @@ pub struct Table {
     row_of_needle: Vec<usize>,
     /// Few and case-sensitive, so that SIMD can search for them.
     quiet_needles: AhoCorasick,
+    is_for_much_text: bool,
 }
 
 impl Table {
-    pub fn new(rows: Vec<Row>) -> Result<Self> {
+    /// A DFA and prefilters search faster, but building them takes longer than searching a short text.
+    pub fn new(rows: Vec<Row>, is_for_much_text: bool) -> Result<Self> {
         let invalid = |error: aho_corasick::BuildError| Error::Argument(error.to_string());
         let numbered = || {
             rows.iter().enumerate().flat_map(|(at, row)| row.needles.iter().map(move |needle| (at, needle)))
         };
         let all_needles = AhoCorasick::builder()
             .ascii_case_insensitive(true)
-            .kind(Some(AhoCorasickKind::DFA))
+            .kind(Some(if is_for_much_text {
+                AhoCorasickKind::DFA
+            } else {
+                AhoCorasickKind::NoncontiguousNFA
+            }))
             .build(numbered().map(|(_, needle)| needle))
             .map_err(invalid)?;
         let is_for_cann = |row: &Row| row.quiet && !row.console_only;
@@ -94,7 +102,15 @@ impl Table {
         let patterns = rows.iter().map(|_| OnceLock::new()).collect();
         let exception_row = rows.iter().position(|row| row.effect == Effect::Exception);
         let exception_row = exception_row.ok_or(Error::Argument("no row is for exceptions".into()))?;
-        Ok(Self { rows, exception_row, patterns, all_needles, row_of_needle, quiet_needles })
+        Ok(Self {
+            rows,
+            exception_row,
+            patterns,
+            all_needles,
+            row_of_needle,
+            quiet_needles,
+            is_for_much_text,
+        })
     }
 
     /// Where the next text is that makes one of CANN's lines below the error level worth a closer look.
@@ -114,7 +130,7 @@ impl Table {
     /// The text that the pattern of a row for numbers matches.
     pub fn matched<'a>(&self, (row, needle): Candidate, body: &'a [u8]) -> Result<Option<&'a [u8]>> {
         let start = needle.saturating_sub(MAX_BEFORE_A_NEEDLE).min(body.len());
-        Ok(self.compiled(row)?[0].find_at(body, start).map(|found| found.as_bytes()))
+        Ok(self.compiled(row)?[0].find(Input::new(body).range(start..)).map(|found| &body[found.range()]))
     }
 
     pub fn fields(&self, row: usize, body: &[u8]) -> Result<Option<Fields>> {
@@ -124,12 +140,13 @@ impl Table {
         }
         let (mut fields, body) = (Fields::new(), &*masked(body));
         for pattern in patterns.iter().filter(|pattern| pattern.captures_len() > 1) {
-            let Some(found) = pattern.captures(body) else { continue };
-            for name in pattern.capture_names().flatten() {
+            let mut found = pattern.create_captures();
+            pattern.captures(body, &mut found);
+            for name in pattern.group_info().pattern_names(PatternID::ZERO).flatten() {
                 if let Some(value) =
-                    found.name(name).filter(|_| fields.iter().all(|(known, _)| known != name))
+                    found.get_group_by_name(name).filter(|_| fields.iter().all(|(known, _)| known != name))
                 {
-                    fields.push((name.into(), text(value.as_bytes(), MAX_FIELD)));
+                    fields.push((name.into(), text(&body[value], MAX_FIELD)));
                 }
             }
         }
@@ -141,9 +158,12 @@ impl Table {
             return Ok(patterns);
         }
         let sources = std::iter::once(&self.rows[row].pattern).chain(&self.rows[row].fields);
-        let patterns: std::result::Result<Vec<_>, _> =
-            sources.map(|source| regex(&format!("(?i){source}"))).collect();
-        let patterns = patterns.map_err(|error| Error::Argument(error.to_string()))?;
+        let mut builder = Regex::builder();
+        builder.syntax(syntax::Config::new().unicode(false).utf8(false).case_insensitive(true));
+        builder.configure(Regex::config().utf8_empty(false).auto_prefilter(self.is_for_much_text));
+        let build =
+            |source: &String| builder.build(source).map_err(|error| Error::Argument(error.to_string()));
+        let patterns = sources.map(build).collect::<Result<Vec<_>>>()?;
         Ok(self.patterns[row].get_or_init(|| patterns))
     }
 }

@@ -15,8 +15,8 @@ struct LogScanner(Table);
 #[pymethods]
 impl LogScanner {
     #[new]
-    fn new(rows: &[u8]) -> PyResult<Self> {
-        Ok(Self(Table::new(batch::decode(rows)?)?))
+    fn new(rows: &[u8], is_for_much_text: bool) -> PyResult<Self> {
+        Ok(Self(Table::new(batch::decode(rows)?, is_for_much_text)?))
     }
 
     /// Takes for each file its span, and who wrote it.

@@ -13,6 +13,7 @@ from gedump.diagnosis import dataflow
 from gedump.diagnosis.collective_hang import rules as collective_rules
 from gedump.diagnosis.crash import rules as crash_rules
 from gedump.diagnosis.mc2_hang import staged, windows
+from gedump.job.runs import Run
 
 HERE = Path(__file__).parent
 CASES = {
@@ -81,6 +82,15 @@ def test_the_size_of_a_batch_does_not_change_a_report(cli, tmp_path, monkeypatch
 def test_every_rule_has_a_reason_and_a_case(diagnosis, rules):
     decided = {build.rule for name, build in CASES.items() if name.startswith(f"{diagnosis}/")}
     assert [rule.__name__ for rule in rules if rule.__name__ not in decided or not rule.__doc__] == []
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("comparison/")])
+def test_a_diagnosis_that_is_not_asked_would_have_found_nothing(cli, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Run, "has", lambda run, kind: True)
+    Path("job").mkdir()
+    options = CASES[name](Path("job")) or ()
+    assert as_lines(cli("analyze", "job", *options, "--json").stdout) == (HERE / f"{name}.json").read_text()
 
 
 def test_every_snapshot_has_a_case():

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from gedump.diagnosis.details import Repeats
 from gedump.diagnosis.diagnoses import diagnose
 from gedump.diagnosis.finding import Finding, Level
-from gedump.diagnosis.nan.diagnose import Repeats
 from gedump.diagnosis.ranking import ranked
-from gedump.formats.profiles.profile_file import load_clock_speed
 from gedump.job.loading import Shape, make_request
 from gedump.job.runs import split_into_runs
 from gedump.job.selection import Globs, Numbers, Selection
@@ -90,6 +89,7 @@ def _add_clock_speeds(found: list[Finding], *, is_here: bool) -> None:
     for finding in found:
         if finding.times and finding.rule == "slow_card":
             from gedump.diagnosis.slow.evidence import card_and_equal, clock_speeds
+            from gedump.formats.profiles.profile_file import load_clock_speed
 
             pair = card_and_equal(finding.times, finding.culprits)
             for profile in pair if is_here else ():

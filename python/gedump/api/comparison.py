@@ -57,7 +57,7 @@ def compare(
     on one side only. Step n of mine stands against step n + `step_offset` of golden.
     """
     limits = limits_of(min_cosine, max_distance)
-    filters = {"op": op, "ignore": ignore, "step": step, "rank": rank}
+    filters: dict[str, Any] = {"op": op, "ignore": ignore, "step": step, "rank": rank}
     options: dict[str, Any] = {
         "all_metrics": all_metrics,
         "step_offset": step_offset,

@@ -16,7 +16,7 @@ from gedump import _core
 from gedump.errors import ArgumentError, FormatError, cause
 from gedump.formats.arrays.array_file import ArrayFile
 from gedump.formats.arrays.npy import npy_header
-from gedump.formats.cann.dump_records import CONTAINERS
+from gedump.formats.cann.dump_records import read_dumps
 from gedump.formats.cann.mapping import append_mapping
 from gedump.formats.cann.operator_dump import OperatorDump
 from gedump.formats.cann.overflow_record import vendor_json
@@ -221,7 +221,7 @@ class _Converter:
 
     def add_merged_slices(self, request: Request) -> None:
         store = Store(request, Selection())
-        store.add(CONTAINERS.read(self.sliced, request))
+        store.add(read_dumps(self.sliced, request))
         store.finish()
         for execution in (execution for step in store.steps for execution in step):
             tensors, problem = whole_tensors(execution)

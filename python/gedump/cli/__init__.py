@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+from collections import UserDict
+from importlib import import_module
+from typing import Any
+
 import click
 
-from gedump.cli.analyze import analyze
-from gedump.cli.capture import capture
 from gedump.cli.common import Commands, lang_option
-from gedump.cli.compare import compare
-from gedump.cli.config import config
-from gedump.cli.convert import convert
-from gedump.cli.demo import demo
-from gedump.cli.explain import explain
-from gedump.cli.ls import ls
-from gedump.cli.run import run
-from gedump.cli.schema import schema
-from gedump.cli.show import show
-from gedump.cli.shrink import shrink
+
+_NAMES = "analyze capture compare config convert demo explain ls run schema show shrink"
+
+
+class _ByName(UserDict[str, Any]):
+    """Each command is in the module of its name, which is imported when the command is asked for."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.data[name] or getattr(import_module(f"{__name__}.{name}"), name)
 
 
 @click.group(
     cls=Commands,
-    commands=[analyze, capture, compare, config, convert, demo, explain, ls, run, schema, show, shrink],
+    commands=_ByName(dict.fromkeys(_NAMES.split())),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="gedump", prog_name="gedump")

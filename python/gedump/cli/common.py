@@ -8,7 +8,6 @@ import io
 import os
 import re
 import sys
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -128,6 +127,8 @@ class Commands(click.Group):
             raise
         except BaseException as error:  # A panic in Rust is no `Exception`.
             if os.environ.get("GEDUMP_TRACEBACK"):
+                import traceback
+
                 traceback.print_exc()
             warn(_message(error))
             ctx.exit(CANNOT_TELL)

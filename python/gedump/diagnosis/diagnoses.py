@@ -1,50 +1,58 @@
-"""Every diagnosis. A new one is one more line here."""
+"""Every diagnosis. A new one is one more entry here."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from gedump.diagnosis.collective_hang.diagnose import collective_hangs
-from gedump.diagnosis.crash.diagnose import crashes
-from gedump.diagnosis.exception import failed_tasks
 from gedump.diagnosis.finding import Finding, Level, note
-from gedump.diagnosis.mc2_hang.diagnose import mc2_hangs
-from gedump.diagnosis.nan.diagnose import bad_values
-from gedump.diagnosis.slow.diagnose import slow_steps
-from gedump.diagnosis.standstill import standstill
-from gedump.diagnosis.training.diagnose import training_faults
-from gedump.diagnosis.training.leaks import leaks
-from gedump.diagnosis.training.replicas import replica_drift
-from gedump.diagnosis.unfinished import unfinished_records
-from gedump.diagnosis.versions import setups, versions
-from gedump.diagnosis.wrong_operator import wrong_operators
+from gedump.job.attempts import Attempt
+from gedump.job.parts import CallDump, Mc2Dump
+from gedump.job.profiles import Window
 from gedump.job.runs import Run
+from gedump.job.steps import Step
+from gedump.on_demand import OnDemand
+from gedump.records.base import Overflow, TaskFault
+from gedump.records.collectives import FinalTrace
+from gedump.records.history import History
+from gedump.records.logs import HostLog, Installed
+from gedump.records.recordings import Recording
+from gedump.records.series import Series
+from gedump.records.setups import Setup
+from gedump.records.standstills import Standstill
 
-DIAGNOSES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
-    crashes,
-    mc2_hangs,
-    collective_hangs,
-    wrong_operators,
-    bad_values,
-    replica_drift,
-    training_faults,
-    standstill,
-    slow_steps,
-    leaks,
-    failed_tasks,
-    unfinished_records,
-    versions,
-    setups,
+
+class Diagnosis(NamedTuple):
+    judge: Callable[[Run], Iterable[Finding]]
+    """It gives its most telling finding first, and reads no file."""
+    evidence: tuple[type, ...]
+    """It is asked only about a run that has one of these."""
+
+
+DIAGNOSES = (
+    Diagnosis(OnDemand("diagnosis.crash.diagnose.crashes"), (Attempt, HostLog)),
+    Diagnosis(OnDemand("diagnosis.mc2_hang.diagnose.mc2_hangs"), (Mc2Dump,)),
+    Diagnosis(OnDemand("diagnosis.collective_hang.diagnose.collective_hangs"), (CallDump,)),
+    Diagnosis(OnDemand("diagnosis.wrong_operator.wrong_operators"), (Recording,)),
+    Diagnosis(OnDemand("diagnosis.nan.diagnose.bad_values"), (Step, Overflow)),
+    Diagnosis(OnDemand("diagnosis.training.replicas.replica_drift"), (History,)),
+    Diagnosis(OnDemand("diagnosis.training.diagnose.training_faults"), (History, Series)),
+    Diagnosis(OnDemand("diagnosis.standstill.standstill"), (Standstill,)),
+    Diagnosis(OnDemand("diagnosis.slow.diagnose.slow_steps"), (Window, FinalTrace, CallDump)),
+    Diagnosis(OnDemand("diagnosis.training.leaks.leaks"), (History, Recording)),
+    Diagnosis(OnDemand("diagnosis.exception.failed_tasks"), (TaskFault,)),
+    Diagnosis(OnDemand("diagnosis.unfinished.unfinished_records"), (Recording,)),
+    Diagnosis(OnDemand("diagnosis.versions.versions"), (Installed,)),
+    Diagnosis(OnDemand("diagnosis.versions.setups"), (Setup,)),
 )
-"""Each gives its most telling finding first. None reads a file."""
 
 
 def diagnose(runs: Sequence[Run]) -> Iterator[Finding]:
     found: list[Finding] = []
-    for diagnosis in DIAGNOSES:
-        for run in runs:
-            for finding in diagnosis(run):
-                finding.age, finding.rule = run.age, finding.rule or diagnosis.__name__
+    for judge, evidence in DIAGNOSES:
+        for run in (run for run in runs if any(map(run.has, evidence))):
+            for finding in judge(run):
+                finding.age, finding.rule = run.age, finding.rule or judge.__name__
                 found.append(finding)
     found = [finding for finding in found if not _joins_another(finding, found)]
     failed = {finding.age for finding in found if finding.level < Level.UNFINISHED}

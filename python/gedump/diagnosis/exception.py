@@ -6,8 +6,9 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+
+import msgspec
 
 from gedump.diagnosis.finding import Finding, Level
 from gedump.job import clocks
@@ -26,8 +27,7 @@ _LARGEST_INDEX = 1 << 30
 _MAX_OVERLAPS = 3
 
 
-@dataclass
-class Given:
+class Given(msgspec.Struct):
     """One argument."""
 
     argument: KernelArgument

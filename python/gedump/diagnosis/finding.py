@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypeVar
+
+import msgspec
 
 from gedump.diagnosis.waits import Wait
 from gedump.records.facts import Fact
@@ -62,22 +63,21 @@ class Curve(NamedTuple):
     """Where the fault begins, in this series or another of the same file."""
 
 
-@dataclass(kw_only=True, eq=False)
-class Finding:
+class Finding(msgspec.Struct, kw_only=True, eq=False):
     cause: str
     level: Level
     headline: Fact | None = None
     """`None` if there are `details`, which the report makes it from."""
     certainty: Certainty = "unknown"
-    facts: list[Fact] = field(default_factory=list)
-    culprits: list[Process] = field(default_factory=list)
-    suspects: list[Process] = field(default_factory=list)
-    victims: list[Process] = field(default_factory=list)
+    facts: list[Fact] = []
+    culprits: list[Process] = []
+    suspects: list[Process] = []
+    victims: list[Process] = []
     """They only wait for the culprits."""
     operator: str | None = None
     answer: Fact | None = None
     """The culprit in words, if that is more than its processes."""
-    at: Moment = field(default_factory=Moment)
+    at: Moment = Moment()
     file: str | None = None
     """It shows the facts that have no file of their own."""
 
@@ -91,13 +91,13 @@ class Finding:
     """The one in which it began, as `watch` counts them."""
     comes_from_the_loss: bool = False
     """Whether its values entered the model with the backward pass."""
-    explains: list[str] = field(default_factory=list)
+    explains: list[str] = []
     """The exception dumps of its tasks."""
 
-    endings: list[Ending] = field(default_factory=list)
-    waits: list[Wait[Process]] = field(default_factory=list)
-    missing_ranks: list[int] = field(default_factory=list)
-    curves: list[Curve] = field(default_factory=list)
+    endings: list[Ending] = []
+    waits: list[Wait[Process]] = []
+    missing_ranks: list[int] = []
+    curves: list[Curve] = []
     times: StepTimes | None = None
     """Those that it judges, whether it is a failure or an all-clear."""
     places: Places | None = None

@@ -12,16 +12,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Generic, TypeVar
+
+import msgspec
 
 from gedump.records.facts import Fact
 
 Node = TypeVar("Node", bound=Hashable)
 
 
-@dataclass(eq=False)
-class Wait(Generic[Node]):
+class Wait(msgspec.Struct, Generic[Node], eq=False):
     waiters: list[Node]
     awaited: list[Node]
     """Empty if the evidence shows the wait, and not for whom."""
@@ -29,12 +29,11 @@ class Wait(Generic[Node]):
     """What they wait in."""
 
 
-@dataclass
-class Blame(Generic[Node]):
-    culprits: list[Node] = field(default_factory=list)
-    suspects: list[Node] = field(default_factory=list)
+class Blame(msgspec.Struct, Generic[Node]):
+    culprits: list[Node] = []
+    suspects: list[Node] = []
     """They are waited for, but may be waiting themselves."""
-    cycles: list[list[Node]] = field(default_factory=list)
+    cycles: list[list[Node]] = []
     """Each waits only for itself."""
 
 

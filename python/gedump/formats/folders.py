@@ -25,26 +25,36 @@ _MODEL = r"(?P<model>[^/]*[^/\d][^/]*)"
 _STEP = r"\d{1,10}/(?P<step>\d{1,19})"
 
 
-def _patterns(*levels: str) -> list[re.Pattern[str]]:
-    return [re.compile(rf"(?P<root>.*)/{pattern}", re.ASCII | re.DOTALL) for pattern in levels]
-
-
-_FAILURE_FOLDERS = _patterns(rf"extra-info/data-dump/{_DEVICE}", r"extra-info/data-dump")
-_OPERATOR_FOLDERS = _patterns(
+_FAILURE_FOLDERS = (rf"extra-info/data-dump/{_DEVICE}", r"extra-info/data-dump")
+_OPERATOR_FOLDERS = (
     rf"{_RUN}/{_DEVICE}(?:/{_MODEL})?(?:/\d{{1,10}}(?:/(?P<step>\d{{1,19}}))?)?",
     rf"(?:{_RUN}/)?{_DEVICE}/(?P<model>[^/]+)/{_STEP}",
     rf"{_DEVICE}/{_STEP}",
     rf"{_MODEL}/{_STEP}",
 )
-(_DEVICE_FOLDER,) = _patterns(_DEVICE)
+_MODULE_DUMP_FOLDER = (
+    r"(?s)(?P<root>.*?)(?:/step(?P<step>\d{1,18}))?(?:/(?:rank(?P<rank>\d{1,6})?|(?:proc|pid)\d+))?"
+)
+
+
+def _ending_in(levels: str, folder: Folder) -> re.Match[str] | None:
+    return re.fullmatch(rf"(?P<root>.*)/{levels}", folder.location, re.ASCII | re.DOTALL)
+
+
+def where_of_module_dump(folder: Folder) -> Where:
+    """msprobe and `watch` have a folder for each step, and in that one for each process."""
+    levels = re.fullmatch(_MODULE_DUMP_FOLDER, folder.location)
+    assert levels
+    rank, step = (None if levels[key] is None else int(levels[key]) for key in ("rank", "step"))
+    return Where(levels["root"], posixpath.basename(levels["root"]), device=rank, rank=rank, step=step)
 
 
 @lru_cache(maxsize=8192)
 def where_of(folder: Folder, *, device_only: bool = False) -> Where:
     """Reads the levels of CANN's folder tree. Only the device's is above MC2 and exception files."""
     patterns = _FAILURE_FOLDERS if device_only else _FAILURE_FOLDERS + _OPERATOR_FOLDERS
-    match = next(filter(None, (pattern.fullmatch(folder.location) for pattern in patterns)), None)
-    if not match and (bare := _DEVICE_FOLDER.fullmatch(folder.location)):
+    match = next(filter(None, (_ending_in(pattern, folder) for pattern in patterns)), None)
+    if not match and (bare := _ending_in(_DEVICE, folder)):
         # A larger number by itself is more likely the id of a job.
         limit = _MAX_RANK if device_only else _MAX_DEVICE
         match = bare if bare["prefix"] or int(bare["device"]) <= limit else None

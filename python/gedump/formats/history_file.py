@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -12,7 +11,7 @@ from functools import lru_cache
 import msgspec
 
 from gedump import _core
-from gedump.formats.reader import Reader, Request, unread
+from gedump.formats.reader import Request, unread
 from gedump.formats.record_file import place_of_recorded
 from gedump.records.base import Record
 from gedump.records.history import History, HistoryHead, StepLine, WeightList, Weights
@@ -20,10 +19,8 @@ from gedump.records.series import Quantity
 from gedump.records.where import Moment
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
-from gedump.translation import N_, tr
+from gedump.translation import tr
 
-ENDING = ".history.jsonl"
-_NAME = re.compile(r"(rank|proc)\d+\.history\.jsonl")
 _FILES_AT_ONCE = 32
 """The results of a call are in memory three times over."""
 _encode = msgspec.json.Encoder().encode
@@ -100,7 +97,7 @@ def _records_of(file: File, summary: _Summary) -> Iterator[Record]:
     )
 
 
-def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
+def read_files(files: Sequence[File], request: Request) -> Iterator[Record]:
     for start in range(0, len(files), _FILES_AT_ONCE):
         own = files[start : start + _FILES_AT_ONCE]
         summaries = call_core(_core.summarize_histories, [file.span for file in own], _Summary)
@@ -122,11 +119,3 @@ def steps_in(history: History) -> Iterator[StepLine]:
                 continue
             if not line.is_final:
                 yield line
-
-
-READER = Reader(
-    name=N_("the histories of watch"),
-    knows_name=lambda file: file.name.endswith(ENDING) and bool(_NAME.fullmatch(file.name)),
-    read=_read,
-    may_repeat=True,
-)

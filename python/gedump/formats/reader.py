@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
+
+import msgspec
 
 from gedump.formats.folders import where_of
 from gedump.formats.names import name_of
@@ -41,8 +42,7 @@ class Claim(IntEnum):
         return self in (Claim.TEXT, Claim.MAYBE, Claim.LIKELY)
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     """What a command wants from the files."""
 
     statistics: bool = True
@@ -50,8 +50,8 @@ class Request:
     dtype: str | None = None
     """Of raw files, as is `shape`."""
     shape: tuple[int, ...] | None = None
-    spool: Spool = field(default_factory=Spool)
-    members: dict[str, File] = field(default_factory=dict)
+    spool: Spool = msgspec.field(default_factory=Spool)
+    members: dict[str, File] = {}
     """The files in archives that others may refer to, by location."""
 
     def beside(self, file: File, relative_path: str) -> File | None:
@@ -65,8 +65,7 @@ def _no_dumps(files: Sequence[File], request: Request) -> list[ReadError]:
     return [ReadError("foreign", tr("it adds to other evidence, and is no dump by itself"))] * len(files)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reader:
+class Reader(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     """Its files, as a message names them."""
     holds: Evidence = "nothing"
@@ -75,7 +74,7 @@ class Reader:
     """It is asked about every file, so it must be quick."""
     claims: Callable[[File, Head, Request], Claim] = lambda file, head, request: Claim.NO
     """It is asked about the files whose name no reader knows."""
-    read: Callable[[Sequence[File], Request], Iterable[Record]]
+    read: Callable[[Sequence[File], Request], Iterable[Record]] = lambda files, request: ()
     """Any number of records of any type. A file that could not be read whole gives an `Unread`."""
     open: Callable[[Sequence[File], Request], Sequence[Any]] = _no_dumps
     """For each file what `gedump.open` returns, or a `ReadError`."""

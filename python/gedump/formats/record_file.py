@@ -7,26 +7,27 @@ import posixpath
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import msgspec
 
 from gedump import _core
 from gedump.errors import FormatError
-from gedump.formats.reader import Reader, Request, unread
+from gedump.formats.reader import Request, unread
 from gedump.records.base import Record
 from gedump.records.recordings import Recording, RecordState
 from gedump.records.where import Moment, Where
 from gedump.storage.batch import ReadError
 from gedump.storage.file import File
-from gedump.translation import N_, tr
+from gedump.translation import tr
 
 ENDING = ".record.json"
 OF_RUN = f"run{ENDING}"
+HISTORY_ENDING = ".history.jsonl"
+SETUP_ENDING = ".setup.json"
+STACKS_FILE = "run.stacks.json"
 LOG_OF_ERRORS = "stderr.log"
 FOLDERS_OF_RECORDS = {"watch": "records", "check": "checks"}
 SCRIPT_FILE, CALL_FILE, TENSORS_FILE = _OF_A_REPRODUCER = "reproduce.py", "call.json", "tensors.bin"
-_NAME = re.compile(r"(run|rank\d+|proc\d+)\.record\.json")
 _MAX_SIZE = 16 << 20
 _RESERVED = 2048
 """The file has this size from the start, so that a full disk can still take the ending."""
@@ -92,16 +93,5 @@ def read_each(
             yield unread(file, ReadError.of(error), "nothing")
 
 
-READER = Reader(
-    name=N_("the records of watch, check and run"),
-    holds="operators",
-    knows_name=lambda file: file.name.endswith(ENDING) and bool(_NAME.fullmatch(file.name)),
-    read=partial(read_each, read_record),
-    may_repeat=True,
-)
-REPRODUCERS = Reader(
-    name=N_("the reproducers of check"),
-    knows_name=lambda file: file.name in _OF_A_REPRODUCER and "/checks/" in file.folder.location,
-    read=lambda files, request: (),  # The record says all that a report needs.
-    may_repeat=True,
-)
+def is_of_a_reproducer(file: File) -> bool:
+    return file.name in _OF_A_REPRODUCER and "/checks/" in file.folder.location

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
-from statistics import median
 from typing import TypeVar
 
 from gedump.records.base import Record
@@ -119,5 +118,7 @@ def bursts(records: Iterable[_R]) -> list[list[_R]]:
 
 def stale(records: Sequence[_R]) -> list[_R]:
     """Those that are minutes older than most."""
+    from statistics import median
+
     usual = median(record.at.seconds for record in records)
     return [record for record in records if record.at and usual - record.at.seconds >= _STALE_SECONDS]

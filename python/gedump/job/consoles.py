@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import msgspec
 
 from gedump.job.attempts import Attempt
 from gedump.job.parts import grouped
@@ -10,8 +10,7 @@ from gedump.records.logs import ERRORS, Course, LogEvent, Loop, Role
 from gedump.storage.file import File
 
 
-@dataclass(eq=False)
-class Console:
+class Console(msgspec.Struct, eq=False):
     file: File
     course: Course
     events: list[LogEvent]

@@ -7,10 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gedump.formats.folders import where_of
-from gedump.formats.names import name_before_copying
+from gedump.formats.names import has_stamp, name_before_copying
 from gedump.storage.file import File
 
-_TIME_STAMP = re.compile(r"\d{16}")
 _CHUNK = 1 << 20
 
 
@@ -31,7 +30,7 @@ def copies_among(groups: Sequence[Sequence[File]]) -> dict[File, File]:
         for file in files:
             if (name := _original_name(file)) in repeated:
                 # Without a time stamp, a name says nothing outside its folder.
-                namesakes[name, "" if _TIME_STAMP.search(name) else file.folder.location].append(file)
+                namesakes[name, "" if has_stamp(name) else file.folder.location].append(file)
     return {copy: original for files in namesakes.values() for copy, original in _copies(files).items()}
 
 

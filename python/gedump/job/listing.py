@@ -6,8 +6,8 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import replace
 
 from gedump.formats.arrays.raw import HINT
@@ -37,8 +37,7 @@ _REFERRED_TO = (".json", ".pt", ".npy", "kernel_details.csv")
 _APPLE_DOUBLE = b"\0\5\x16\7"
 
 
-@dataclass
-class ClaimedFiles:
+class ClaimedFiles(msgspec.Struct):
     """Files of one folder that one reader claims equally."""
 
     reader: str
@@ -47,13 +46,12 @@ class ClaimedFiles:
     files: list[File]
 
 
-@dataclass
-class Listing:
-    groups: list[ClaimedFiles] = field(default_factory=list)
-    unread: list[Unread] = field(default_factory=list)
-    ignored: Counter[tuple[str, str]] = field(default_factory=Counter)
+class Listing(msgspec.Struct):
+    groups: list[ClaimedFiles] = []
+    unread: list[Unread] = []
+    ignored: Counter[tuple[str, str]] = msgspec.field(default_factory=Counter)
     """By folder and ending."""
-    notes: list[Fact] = field(default_factory=list)
+    notes: list[Fact] = []
 
     def ignore(self, file: File) -> None:
         self.ignored[file.folder.path, ending_of(file)] += 1

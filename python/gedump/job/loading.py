@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gedump.errors import ArgumentError
-from gedump.formats.arrays.array_file import loose_array
 from gedump.formats.arrays.raw import parse_dtype, parse_shape
 from gedump.formats.reader import Claim, Request
 from gedump.formats.readers import BY_NAME, READERS
@@ -112,6 +111,8 @@ def nothing_found(root: str, ignored: Mapping[str, int], request: Request) -> Fa
 def store_of_arrays(arrays: Mapping[str, Any], request: Request, selection: Selection) -> Store:
     """Arrays in memory take the way of an archive's members."""
     import numpy as np
+
+    from gedump.formats.arrays.array_file import loose_array
 
     store, spool, folder = Store(request, selection), request.spool, Folder("", "/")
     for name, given in arrays.items():

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from gedump.job import clocks
@@ -28,8 +28,7 @@ _R = TypeVar("_R", bound=Record)
 _T = TypeVar("_T")
 
 
-@dataclass(eq=False)
-class RunPart:
+class RunPart(msgspec.Struct, eq=False):
     kind: Hashable
     """A run has one part of each kind."""
     contents: Sequence[object]
@@ -40,16 +39,14 @@ class RunPart:
     """Only a run that fails leaves it."""
 
 
-@dataclass
-class CallDump:
+class CallDump(msgspec.Struct):
     """The recorded collectives of one moment."""
 
     traces: dict[int, CallTrace]
     """By rank."""
 
 
-@dataclass
-class Mc2Dump:
+class Mc2Dump(msgspec.Struct):
     """The files that one family of MC2 kernels left."""
 
     states: list[RankState]
@@ -234,14 +231,13 @@ def final_parts(traces: Iterable[FinalTrace]) -> Iterator[RunPart]:
         yield part_of(FinalTrace, job, is_of_a_failure=False)
 
 
-@dataclass
-class _Starts:
+class _Starts(msgspec.Struct):
     """The processes of one run that dumped operators."""
 
     latest: Moment
-    by_host: dict[str, float] = field(default_factory=dict)
-    devices: set[HostDevice] = field(default_factory=set)
-    contents: list[Step | Overflow] = field(default_factory=list)
+    by_host: dict[str, float] = {}
+    devices: set[HostDevice] = msgspec.field(default_factory=set)
+    contents: list[Step | Overflow] = []
 
     def admits(self, device: HostDevice, start: float) -> bool:
         if device.root in self.by_host:

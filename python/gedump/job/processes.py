@@ -5,9 +5,9 @@ from __future__ import annotations
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import takewhile
 
+import msgspec
 from msgspec.structs import replace
 
 from gedump.job import clocks
@@ -20,13 +20,12 @@ _MAX_GROUP = 1 << 20
 _NEAR_LINES = 100
 
 
-@dataclass(eq=False)
-class ProcessLog:
+class ProcessLog(msgspec.Struct, eq=False):
     """What one process wrote, in all its files."""
 
     where: Where
-    streams: list[LogStream] = field(default_factory=list)
-    events: list[LogEvent] = field(default_factory=list)
+    streams: list[LogStream] = []
+    events: list[LogEvent] = []
     pid: int | None = None
     rank: int | None = None
     """The global one."""
@@ -34,14 +33,14 @@ class ProcessLog:
     physical: int | None = None
     server: str = ""
     label: str = ""
-    addresses: set[str] = field(default_factory=set)
+    addresses: set[str] = msgspec.field(default_factory=set)
     """Those of its device."""
-    groups: dict[str, tuple[int, int]] = field(default_factory=dict)
+    groups: dict[str, tuple[int, int]] = {}
     """For each communicator, its rank there and the size, or 0."""
-    start: Moment = field(default_factory=Moment)
-    end: Moment = field(default_factory=Moment)
-    last_activity: Moment = field(default_factory=Moment)
-    identity: Process = field(default_factory=Process)
+    start: Moment = Moment()
+    end: Moment = Moment()
+    last_activity: Moment = Moment()
+    identity: Process = msgspec.field(default_factory=Process)
     """Set when its attempt is whole."""
     has_local_rank: bool = False
     """Whether `rank` is only its index on its host."""

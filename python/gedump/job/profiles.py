@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
+import msgspec
 from msgspec.structs import replace
 
-from gedump.formats.profiles.profile_file import rank_named
+from gedump.formats.names import rank_named
 from gedump.job import clocks
 from gedump.job.parts import RunPart, grouped, part_of
 from gedump.records.facts import Fact
@@ -27,8 +27,7 @@ _FROM_ANY_FILE = (
 )
 
 
-@dataclass
-class Window:
+class Window(msgspec.Struct):
     """The profiles of the same steps of one job."""
 
     profiles: list[Profile]

@@ -9,9 +9,10 @@ could be that far off.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
+
+import msgspec
 
 from gedump.job import clocks
 from gedump.job.attempts import Attempt, find_attempts
@@ -66,11 +67,10 @@ _TIMEOUT_SECONDS = 2 * clocks.SAME_RUN_SECONDS
 _T = TypeVar("_T")
 
 
-@dataclass(eq=False)
-class Run:
+class Run(msgspec.Struct, eq=False):
     store: Store
-    parts: list[RunPart] = field(default_factory=list)
-    failed_by: Moment = field(default_factory=Moment)
+    parts: list[RunPart] = []
+    failed_by: Moment = Moment()
     """The latest time at which it may have failed, going by the logs."""
     age: int = 0
     """0 for the latest run. Runs whose order nothing shows have the same age."""
@@ -80,6 +80,9 @@ class Run:
         if issubclass(kind, _SHARED):
             return list(self.store.of(kind))
         return [item for part in self.parts for item in part.contents if isinstance(item, kind)]
+
+    def has(self, kind: type) -> bool:
+        return bool(self.series if kind is Series else self.of(kind))
 
     @property
     def processes(self) -> int:

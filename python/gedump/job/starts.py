@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import replace
 
 from gedump.job.steps import Step
@@ -17,13 +17,12 @@ _HOSTS_APART_SECONDS = 300
 """The times are in UTC, but a host's clock may be wrong."""
 
 
-@dataclass(eq=False)
-class Start:
-    recordings: list[Recording] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    histories: list[History] = field(default_factory=list)
-    _began_on: dict[str, float] = field(default_factory=dict)
-    _owners: dict[Hashable, RecordState] = field(default_factory=dict)
+class Start(msgspec.Struct, eq=False):
+    recordings: list[Recording] = []
+    steps: list[Step] = []
+    histories: list[History] = []
+    _began_on: dict[str, float] = {}
+    _owners: dict[Hashable, RecordState] = {}
     _world_size: int | None = None
 
     def admits(self, state: RecordState) -> bool:

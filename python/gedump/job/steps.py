@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import tempfile
 import weakref
 from array import array
 from collections.abc import Iterator
@@ -34,6 +33,8 @@ class ExecutionStore:
 
     @cached_property
     def _file(self) -> IO[bytes]:
+        import tempfile
+
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file

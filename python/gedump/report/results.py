@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import msgspec
 
+from gedump.diagnosis.details import NumericKind
 from gedump.diagnosis.finding import Curve
-from gedump.diagnosis.nan.occurrences import NumericKind, Occurrence
 from gedump.job.steps import Step
 from gedump.records.base import Problem
 from gedump.records.collectives import CallTrace
@@ -18,6 +17,9 @@ from gedump.records.history import History
 from gedump.records.mc2 import RankState
 from gedump.records.spots import Example
 from gedump.records.statistics import TensorStatistics
+
+if TYPE_CHECKING:
+    from gedump.diagnosis.nan.occurrences import Occurrence
 
 IncidentKind: TypeAlias = Literal[
     "stuck_core",
@@ -257,27 +259,26 @@ class RankStep(msgspec.Struct, kw_only=True):
     idle: float
 
 
-@dataclass
-class Extras:
+class Extras(msgspec.Struct):
     """What only text and pictures show. It is no part of the JSON."""
 
-    states: list[RankState] = field(default_factory=list)
-    traces: list[CallTrace] = field(default_factory=list)
-    steps: dict[Step, list[Occurrence]] = field(default_factory=dict)
+    states: list[RankState] = []
+    traces: list[CallTrace] = []
+    steps: dict[Step, list[Occurrence]] = {}
     """Those with findings come first."""
-    workers: list[str] = field(default_factory=list)
-    curves: list[Curve] = field(default_factory=list)
-    histories: list[History] = field(default_factory=list)
+    workers: list[str] = []
+    curves: list[Curve] = []
+    histories: list[History] = []
     """Those of the run that leads the report."""
-    marks: list[tuple[int, str]] = field(default_factory=list)
+    marks: list[tuple[int, str]] = []
     """The steps of that run's findings, each with its caption."""
     is_led_by_history: bool = False
     """Whether the conclusion is a fault in a history. A bad value of a module then came later."""
-    all_clears: list[str] = field(default_factory=list)
+    all_clears: list[str] = []
     """The headlines of the latest run's diagnoses that found nothing."""
-    wait_rows: dict[int, list[WaitLink]] = field(default_factory=dict)
+    wait_rows: dict[int, list[WaitLink]] = {}
     """By the index of a failure, its waits with one row for each place."""
-    earlier_failures: set[int] = field(default_factory=set)
+    earlier_failures: set[int] = msgspec.field(default_factory=set)
     """The indexes of the `failures` of runs before that of the conclusion."""
 
 

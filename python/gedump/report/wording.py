@@ -24,12 +24,12 @@ and [advice] says what to do for each cause. Beside Python's own formats, a plac
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 from string import Formatter
 from typing import Any
 
@@ -38,9 +38,10 @@ import msgspec
 from gedump.records.base import Problem
 from gedump.records.facts import Fact
 from gedump.records.where import Process
+from gedump.tables import table_text
 from gedump.translation import N_, fill, joined, tr
 
-_FOLDER = Path(__file__).with_name("sentences")
+_FOLDER = os.path.join(os.path.dirname(__file__), "sentences")
 _MAX_SPANS = 8
 _MAX_ITEMS = 8
 _MAX_BRIEF = 140
@@ -83,13 +84,13 @@ def topic_of(fact: Fact) -> str:
 
 def sources() -> list[str]:
     """The topics that tell failures. Each names the files that it misses."""
-    topics = sorted(path.stem for path in _FOLDER.glob("*.toml"))
+    topics = sorted(name.removesuffix(".toml") for name in os.listdir(_FOLDER))
     return [topic for topic in topics if f"{topic}.missing" in sentences_of(topic)]
 
 
 @cache
 def tables_of(topic: str) -> dict[str, Any]:
-    return msgspec.toml.decode((_FOLDER / f"{topic}.toml").read_bytes(), type=dict)
+    return msgspec.toml.decode(table_text(os.path.join(_FOLDER, f"{topic}.toml")), type=dict)
 
 
 @cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterable
 from typing import IO
 
@@ -53,6 +52,8 @@ class Spool:
 
     def _opened(self) -> IO[bytes]:
         if self._file is None:
+            import tempfile
+
             self._file = tempfile.NamedTemporaryFile(prefix="gedump-")  # noqa: SIM115
             _open_files.add(self._file)
         return self._file

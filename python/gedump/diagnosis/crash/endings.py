@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from enum import IntEnum, auto
+
+import msgspec
 
 from gedump.job import clocks
 from gedump.job.attempts import Attempt
@@ -42,14 +43,13 @@ class Outcome(IntEnum):
     NOT_SHOWN = auto()
 
 
-@dataclass
-class Errors:
+class Errors(msgspec.Struct):
     """Those of an attempt."""
 
-    standing: dict[ProcessLog, list[LogEvent]] = field(default_factory=dict)
+    standing: dict[ProcessLog, list[LogEvent]] = {}
     """They may have led to the ending."""
-    survived: list[LogEvent] = field(default_factory=list)
-    stops: dict[Console, LogEvent] = field(default_factory=dict)
+    survived: list[LogEvent] = []
+    stops: dict[Console, LogEvent] = {}
     """Those that came from outside, and not after a failure."""
 
 

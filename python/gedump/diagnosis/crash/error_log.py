@@ -7,8 +7,8 @@ of the best tier is the root, since the first line is often only a wrapper.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import msgspec
 from msgspec.structs import replace
 
 from gedump.diagnosis.crash.kernels import communicates, decoded_errors, is_trap
@@ -28,8 +28,7 @@ _CARRIERS = ("RuntimeError", "InternalError", "SystemError", "Fail")
 _MOST_TELLING = ("unknown", "wrapper", "aftermath")
 
 
-@dataclass(eq=False)
-class ErrorLog:
+class ErrorLog(msgspec.Struct, eq=False):
     process: ProcessLog
     root: LogEvent
     errors: list[LogEvent]

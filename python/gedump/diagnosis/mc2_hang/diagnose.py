@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from gedump.diagnosis.details import HangDetails
 from gedump.diagnosis.finding import Finding, Level, first_that_applies
 from gedump.diagnosis.mc2_hang import staged, windows
 from gedump.diagnosis.mc2_hang.groups import ExpertGroup, expert_groups
-from gedump.diagnosis.mc2_hang.hang import HangDetails
 from gedump.job import clocks
 from gedump.job.parts import Mc2Dump
 from gedump.job.ranks import processes_in

@@ -5,9 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+from gedump.diagnosis.details import HangDetails
 from gedump.diagnosis.finding import Finding, Level
 from gedump.diagnosis.mc2_hang.blame import Blamed
 from gedump.diagnosis.mc2_hang.groups import ExpertGroup
@@ -16,20 +16,6 @@ from gedump.records.facts import Fact, at_most
 from gedump.records.where import Process
 
 _LEVELS = {"no_straggler": Level.SYMPTOM, "undecided": Level.UNDECIDED, "healthy": Level.HARMLESS}
-
-
-@dataclass
-class HangDetails:
-    """Its ranks are those of the group."""
-
-    group: ExpertGroup
-    waits: dict[int, set[int]]
-    culprits: list[int]
-    cores: dict[int, list[int]]
-    stage: str | None
-    suspects: list[int]
-    processes: dict[int, Process]
-    """Where each rank ran, with its global rank if that is known."""
 
 
 class Mc2Hang(ABC):

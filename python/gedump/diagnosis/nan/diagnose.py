@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from gedump.diagnosis.details import Repeats
 from gedump.diagnosis.finding import Finding, Level
 from gedump.diagnosis.nan.occurrences import Occurrence, Reach, occurrences_in
 from gedump.diagnosis.nan.overflows import overflows_in, without_operator
@@ -20,21 +20,6 @@ from gedump.records.base import Overflow, Unread
 from gedump.records.facts import Fact
 from gedump.records.history import History
 from gedump.records.where import Process
-
-
-@dataclass
-class Repeats:
-    """One fault in several steps or on several devices, the earliest first."""
-
-    occurrences: list[Occurrence]
-
-    @property
-    def first_ranks(self) -> list[int]:
-        """Those that have it in its first step."""
-        wheres = [item.record.where for item in self.occurrences]
-        return sorted(
-            {where.rank for where in wheres if where.rank is not None and where.step == wheres[0].step}
-        )
 
 
 def bad_values(run: Run) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from enum import IntEnum, auto
 from typing import Literal, NamedTuple, TypeAlias
 
 from gedump.diagnosis.dataflow import Value, graph_of, is_overwritten
+from gedump.diagnosis.details import NumericKind
 from gedump.diagnosis.nan.facts import facts_of, rival_of
 from gedump.diagnosis.nan.origins import Origin, blamed_value
 from gedump.diagnosis.nan.tracing import trace
@@ -19,7 +20,6 @@ from gedump.records.tensor import Tensor
 from gedump.values.bad_values import Taint
 from gedump.values.operators import is_collective
 
-NumericKind: TypeAlias = Literal["nan", "inf", "saturation", "overflow_record"]
 Source: TypeAlias = Literal["operator", "outside", "unknown"]
 _KINDS: dict[Taint, NumericKind] = {Taint.NAN: "nan", Taint.SATURATED: "saturation"}
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from gedump.diagnosis.finding import Finding, Level, all_clear, note, unchecked
 from gedump.diagnosis.slow import evidence, losses

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gedump.diagnosis.finding import Curve, Finding, Level, all_clear, note
 from gedump.diagnosis.training.faults import NAMES, Fault, Writer, faults_of, longest_of

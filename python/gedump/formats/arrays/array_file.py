@@ -12,23 +12,23 @@ from msgspec.structs import replace
 from gedump.errors import FormatError
 from gedump.formats.arrays import npy
 from gedump.formats.arrays.raw import read_raw
-from gedump.formats.arrays.safetensors import is_safetensors, read_safetensors
-from gedump.formats.arrays.torch_file import is_torch_file, read_torch_file
+from gedump.formats.arrays.safetensors import read_safetensors
+from gedump.formats.arrays.torch_file import read_torch_file
 from gedump.formats.cann.slices import whole_name
 from gedump.formats.folders import where_of
 from gedump.formats.names import MC2_PREFIX, Name, parse_name
-from gedump.formats.reader import Claim, Reader, Request, unread
+from gedump.formats.reader import Request, unread
+from gedump.formats.recognition import NPY_MAGIC, is_safetensors, is_torch_file
 from gedump.records.base import Execution, Part, Record
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Role, Tensor, bind, scan_tensors
 from gedump.records.where import Moment, Where
 from gedump.storage.archives import ZIP_MAGIC, zip_members
-from gedump.storage.batch import Head, ReadError
+from gedump.storage.batch import ReadError
 from gedump.storage.compression import damage_errors, damage_message
 from gedump.storage.file import File
-from gedump.translation import N_, tr
+from gedump.translation import tr
 
-_ENDINGS = (".npy", ".npz", ".safetensors", ".pt", ".pth")
 # {operator}.{output index}.{time}.npy, and the names that `convert` gives.
 _FRAMEWORK_NAME = re.compile(r"(.+)\.(\d{1,9})\.(\d{1,19})\.npy", re.ASCII | re.DOTALL)
 _CONVERTED_NAME = re.compile(r"(.+)\.(input|output)\.(\d{1,9})(?:\.[\dx]+)?\.npy", re.ASCII | re.DOTALL)
@@ -56,7 +56,7 @@ class ArrayFile:
         if head.startswith(ZIP_MAGIC) or ending == ".npz":
             self._add_members(request)
             return
-        if head.startswith(npy.MAGIC) or ending == ".npy":
+        if head.startswith(NPY_MAGIC) or ending == ".npy":
             self.arrays = {stem: npy.read_npy(span)}
         elif is_safetensors(head) or ending == ".safetensors":
             self.arrays = read_safetensors(span)
@@ -96,23 +96,7 @@ class ArrayFile:
         return f"<ArrayFile {self.file.name}: {len(self.arrays)} arrays>"
 
 
-def _claims(file: File, head: Head, request: Request) -> Claim:
-    name = file.name.lower()
-    # msprobe's tensors are read through the dump.json that names them.
-    if (
-        file.folder.location.endswith("/dump_tensor_data")
-        and not file.is_named
-        and request.beside(file, "../dump.json")
-    ):
-        return Claim.NO
-    is_npz = head.data.startswith(ZIP_MAGIC) and b".npy" in head.data[30:300] and ".zip" not in name
-    is_array = name.endswith(_ENDINGS) or head.data.startswith(npy.MAGIC) or is_safetensors(head.data)
-    is_array |= is_torch_file(head.data)
-    is_raw = request.dtype is not None and (file.is_named or name.endswith((".bin", ".raw")))
-    return Claim.GENERIC if is_array or is_npz or is_raw else Claim.NO
-
-
-def _open(files: Sequence[File], request: Request) -> list[ArrayFile | ReadError]:
+def open_files(files: Sequence[File], request: Request) -> list[ArrayFile | ReadError]:
     opened: list[ArrayFile | ReadError] = []
     for file in files:
         try:
@@ -158,8 +142,8 @@ def _operator_part(file: File, tensor: Tensor, name: Name, role: Role, index: in
     return run
 
 
-def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
-    for file, dump in zip(files, _open(files, request), strict=True):
+def read_files(files: Sequence[File], request: Request) -> Iterator[Record]:
+    for file, dump in zip(files, open_files(files, request), strict=True):
         if isinstance(dump, ReadError):
             yield unread(file, dump, "operators")
             continue
@@ -182,13 +166,3 @@ def _array_name(file: File, name: str) -> str:
     if ending in (".npz", ".pt", ".pth") and not file.is_named and (name != stem or ending == ".npz"):
         return f"{stem}/{name}"
     return file.name if file.is_named and file.name == f"{name}.npy" else name
-
-
-READER = Reader(
-    name=N_("arrays (.npy, .npz, .safetensors, .pt)"),
-    holds="operators",
-    claims=_claims,
-    read=_read,
-    open=_open,
-    has_arrays=True,
-)

@@ -13,8 +13,6 @@ from gedump.records.tensor import Layout, Tensor, check_shape
 from gedump.storage.file import Span
 from gedump.translation import tr
 
-MAGIC = b"\x93NUMPY"
-
 
 @lru_cache(maxsize=1024)
 def npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:

@@ -7,12 +7,12 @@ import math
 import msgspec
 
 from gedump.errors import FormatError
+from gedump.formats.recognition import MAX_SAFETENSORS_HEADER
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Layout, Tensor, check_shape
 from gedump.storage.file import Span
 from gedump.translation import tr
 
-_MAX_HEADER_SIZE = 100_000_000
 _DTYPES = {
     "F64": "DOUBLE",
     "F32": "FLOAT",
@@ -32,19 +32,15 @@ class _Entry(msgspec.Struct):
     data_offsets: tuple[int, int]
 
 
-def is_safetensors(head: bytes) -> bool:
-    return head[8:10] == b'{"' and int.from_bytes(head[:8], "little") <= _MAX_HEADER_SIZE
-
-
 def read_safetensors(span: Span) -> dict[str, Tensor]:
     """In the order of the file. A tensor past a cut is marked as cut."""
     size, file_size = int.from_bytes(span.read(0, 8), "little"), span.length()
-    if size > _MAX_HEADER_SIZE:
+    if size > MAX_SAFETENSORS_HEADER:
         raise FormatError(
             tr(
                 "the header's size is {size}, past the limit of {limit}",
                 size=size,
-                limit=_MAX_HEADER_SIZE,
+                limit=MAX_SAFETENSORS_HEADER,
             )
         )
     try:

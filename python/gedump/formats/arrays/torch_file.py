@@ -13,7 +13,7 @@ from gedump import _core
 from gedump.errors import FormatError
 from gedump.records.dtypes import BY_NUMPY_NAME, dtype_named
 from gedump.records.tensor import Layout, Tensor, check_shape
-from gedump.storage.archives import ZIP_MAGIC, open_zip, uncompressed_member
+from gedump.storage.archives import open_zip, uncompressed_member
 from gedump.storage.batch import call_core, checked
 from gedump.storage.file import Span
 from gedump.storage.spool import Spool
@@ -62,21 +62,15 @@ def _members(span: Span, spool: Spool) -> dict[str, Span]:
     with span.open() as stream:
         archive = open_zip(span, stream, spool)
     members = None
-    with suppress(struct.error):
-        members = archive and {
-            entry.filename.partition("/")[2]: uncompressed_member(span, entry)
-            for entry in archive.infolist()
-            if not entry.compress_type
-        }
+    if archive:
+        stored = (entry for entry in archive.infolist() if not entry.compress_type)
+        with suppress(struct.error):
+            members = {entry.filename.partition("/")[2]: uncompressed_member(span, entry) for entry in stored}
     if members is None:
         raise FormatError(tr("not a whole .pt file in the zip form that torch.save writes"))
     if "data.pkl" not in members or ("byteorder" in members and members["byteorder"].read(0, 6) != b"little"):
         raise FormatError(tr("not a .pt file with an uncompressed, little-endian data.pkl"))
     return members
-
-
-def is_torch_file(head: bytes) -> bool:
-    return head.startswith(ZIP_MAGIC) and b"/data.pkl" in head[30:300]
 
 
 def read_torch_file(span: Span, path: str, spool: Spool) -> tuple[dict[str, Tensor], str | None]:

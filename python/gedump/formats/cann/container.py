@@ -29,11 +29,6 @@ class Contents(msgspec.Struct, kw_only=True, gc=False):
     problem: str | None = None
 
 
-def is_container(head: bytes) -> bool:
-    """The version comes first, after the header's length or, in the old inline form, without one."""
-    return head[8:13] == b"\n\x032.0" or head[:5] == b"\n\x031.0"
-
-
 def read_containers(files: Sequence[File], *, statistics: bool = False) -> list[Contents | ReadError]:
     results = call_core(_core.read_containers, [file.span for file in files], Contents, statistics)
     for file, contents in zip(files, results, strict=True):

@@ -8,30 +8,25 @@ import msgspec
 
 from gedump import _core
 from gedump.errors import FormatError, cause
-from gedump.formats.cann.container import OUTPUT_NAMES, Contents, is_container
+from gedump.formats.cann.container import OUTPUT_NAMES, Contents
 from gedump.formats.cann.eager import as_part_of_call
 from gedump.formats.cann.faults import task_fault, window_states
 from gedump.formats.cann.operator_dump import OperatorDump, open_containers
-from gedump.formats.cann.statistics_csv import open_statistics
+from gedump.formats.cann.statistics_csv import StatisticsDump, open_statistics
 from gedump.formats.folders import where_of
 from gedump.formats.names import (
-    MC2_PREFIX,
-    Kind,
     Name,
-    match_usual_name,
-    name_before_copying,
     name_of,
-    parse_name,
 )
-from gedump.formats.reader import Claim, Reader, Request, unread
+from gedump.formats.reader import Request, unread
+from gedump.formats.recognition import dump_kind
 from gedump.records.base import Execution, Overflow, Record
 from gedump.records.tensor import Tensor, bind
 from gedump.records.where import Moment
-from gedump.storage.batch import Head, ReadError, call_core
+from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
 from gedump.translation import N_, tr
 
-_CONTAINER_KINDS = ("data", "overflow", "exception")
 _UNSUPPORTED = {"core image": N_("AI Core image (.core)"), "MoeEp region": N_("MoeEp region dump")}
 
 
@@ -53,11 +48,6 @@ class _Header(msgspec.Struct, gc=False):
         return OperatorDump(file, Contents(**fields))
 
 
-def _kind(name: str) -> Kind | None:
-    parsed = parse_name(name)
-    return parsed.kind if parsed else None
-
-
 def _execution(file: File, name: Name, header: _Header) -> Execution:
     execution = Execution(
         file,
@@ -75,25 +65,7 @@ def _execution(file: File, name: Name, header: _Header) -> Execution:
     return as_part_of_call(execution) if "L2" in name.op_type or "_L0" in name.op_type else execution
 
 
-def _has_container_name(file: File) -> bool:
-    name = file.name
-    if name.endswith(".csv") or name.startswith(MC2_PREFIX):
-        return False
-    return bool(match_usual_name(name)) or _kind(name) in _CONTAINER_KINDS
-
-
-def _has_statistics_name(file: File) -> bool:
-    name = file.name
-    return name.endswith(".csv") and (bool(match_usual_name(name)) or _kind(name) == "statistics")
-
-
-def _claim_container(file: File, head: Head, request: Request) -> Claim:
-    if is_container(head.data):
-        return Claim.CONTENT
-    return Claim.ALTERED_NAME if _kind(name_before_copying(file.name)) in _CONTAINER_KINDS else Claim.NO
-
-
-def _read_containers(files: Sequence[File], request: Request) -> Iterator[Record]:
+def read_dumps(files: Sequence[File], request: Request) -> Iterator[Record]:
     headers = call_core(_core.read_containers, [file.span for file in files], _Header, request.statistics)
     for file, header in zip(files, headers, strict=True):
         name = name_of(file)
@@ -142,24 +114,7 @@ def _overflows(dump: OperatorDump) -> Iterator[Overflow]:
         yield Overflow(dump.file, where, dump.at, record.causes, record.reporter.fields, file_ids)
 
 
-CONTAINERS = Reader(
-    name=N_("operator, overflow and exception dumps"),
-    holds="operators",
-    knows_name=_has_container_name,
-    claims=_claim_container,
-    read=_read_containers,
-    open=lambda files, request: open_containers(files, statistics=request.statistics),
-    has_arrays=True,
-)
-
-
-def _claim_statistics(file: File, head: Head, request: Request) -> Claim:
-    if _kind(name_before_copying(file.name)) == "statistics":
-        return Claim.ALTERED_NAME
-    return Claim.MAYBE if b"input/output" in head.data.lower() and b"Data Size" in head.data else Claim.NO
-
-
-def _read_statistics(files: Sequence[File], request: Request) -> Iterator[Record]:
+def read_statistics(files: Sequence[File], request: Request) -> Iterator[Record]:
     headers = call_core(_core.summarize_statistics, [file.span for file in files], _Header)
     for file, header in zip(files, headers, strict=True):
         if isinstance(header, ReadError):
@@ -172,27 +127,19 @@ def _read_statistics(files: Sequence[File], request: Request) -> Iterator[Record
             yield unread(file, header.problem, "operators")
 
 
-STATISTICS = Reader(
-    name=N_("statistics"),
-    holds="operators",
-    knows_name=_has_statistics_name,
-    claims=_claim_statistics,
-    read=_read_statistics,
-    open=lambda files, request: open_statistics(files),
-    has_arrays=True,
-)
+def open_dumps(files: Sequence[File], request: Request) -> list[OperatorDump | ReadError]:
+    return open_containers(files, statistics=request.statistics)
 
 
-def _refusal(file: File) -> ReadError:
-    return ReadError(
-        "unsupported", tr("{name} files are not supported", name=tr(_UNSUPPORTED[_kind(file.name) or ""]))
-    )
+def open_tables(files: Sequence[File], request: Request) -> list[StatisticsDump | ReadError]:
+    return open_statistics(files)
 
 
-UNSUPPORTED = Reader(
-    name="",
-    knows_name=lambda file: file.name.endswith((".core", ".bin")) and _kind(file.name) in _UNSUPPORTED,
-    read=lambda files, request: [unread(file, _refusal(file), "nothing") for file in files],
-    open=lambda files, request: [_refusal(file) for file in files],
-    has_arrays=True,
-)
+def refuse(files: Sequence[File], request: Request) -> list[ReadError]:
+    names = (tr(_UNSUPPORTED[dump_kind(file.name) or ""]) for file in files)
+    return [ReadError("unsupported", tr("{name} files are not supported", name=name)) for name in names]
+
+
+def read_unsupported(files: Sequence[File], request: Request) -> Iterator[Record]:
+    for file, refusal in zip(files, refuse(files, request), strict=True):
+        yield unread(file, refusal, "nothing")

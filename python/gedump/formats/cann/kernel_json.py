@@ -8,13 +8,11 @@ import msgspec
 
 from gedump.errors import FormatError
 from gedump.formats.folders import where_of
-from gedump.formats.reader import Claim, Reader, Request
+from gedump.formats.reader import Request
 from gedump.records.base import KernelInfo
 from gedump.records.dtypes import dtype_called
 from gedump.records.where import Moment
-from gedump.storage.batch import Head
 from gedump.storage.file import File
-from gedump.translation import N_
 
 _MAX_SIZE = 16 << 20
 
@@ -45,14 +43,7 @@ def _dtypes(parameters: list[_Parameter | list[_Parameter] | None]) -> list[str]
     return [dtype.name if (dtype := dtype_called(item.dtype)) else "UNDEFINED" for item in flat]
 
 
-def _claims(file: File, head: Head, request: Request) -> Claim:
-    is_kernel = file.name.endswith(".json") and (
-        b'"binFileName"' in head.data or b'"kernelName"' in head.data
-    )
-    return Claim.COMPANION if is_kernel else Claim.NO
-
-
-def _read(files: Sequence[File], request: Request) -> Iterator[KernelInfo]:
+def read_files(files: Sequence[File], request: Request) -> Iterator[KernelInfo]:
     """One that cannot be read costs only a hint, since it holds no evidence of a failure."""
     for file in files:
         try:
@@ -69,10 +60,3 @@ def _read(files: Sequence[File], request: Request) -> Iterator[KernelInfo]:
             workspaces=kernel.workspace.num if kernel.workspace else 0,
             tiling_size=kernel.op_para_size,
         )
-
-
-READER = Reader(
-    name=N_("kernel descriptions"),
-    claims=_claims,
-    read=_read,
-)

@@ -16,10 +16,6 @@ from gedump.records.where import Moment
 from gedump.storage.file import File
 from gedump.translation import tr
 
-STATUS_NAME = re.compile(
-    r"torch_hccl_status-(?P<rank>\d{1,6})_(?P<master>.*)_\d+_(?P<size>\d{1,6})_\d+_(?P<start>\d{1,15})\.log"
-)
-STACK_ENDING = "_py_traceback"
 _MAX_SIZE = 16 << 20
 _FRAME = re.compile(r'File "(.{1,512})", line (\d+), in (.{1,200})')
 

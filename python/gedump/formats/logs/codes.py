@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import NamedTuple
+
+from gedump.tables import table_text
 
 
 class Code(NamedTuple):
@@ -28,7 +28,7 @@ class CoreError(NamedTuple):
 
 
 def _rows(name: str) -> list[list[str]]:
-    return [line.split("\t") for line in Path(__file__).with_name(name).read_text("utf-8").splitlines()[1:]]
+    return [line.split("\t") for line in table_text(f"formats/logs/{name}").splitlines()[1:]]
 
 
 @cache
@@ -49,9 +49,16 @@ def _core_errors() -> list[CoreError]:
 def look_up(code: str) -> Code | None:
     """A row such as E10xxx stands for a family of codes."""
     code = code.upper()
+    if known := _codes().get(code):
+        return known
     families = (row for row in _codes().values() if row.code[0] == "E" and "x" in row.code)
-    return _codes().get(code) or next(
-        (row for row in families if re.fullmatch(row.code.replace("x", r"\d"), code)), None
+    return next((row for row in families if _is_of_family(code, row.code)), None)
+
+
+def _is_of_family(code: str, family: str) -> bool:
+    pairs = zip(code, family, strict=False)
+    return len(code) == len(family) and all(
+        own.isdigit() if form == "x" else own == form for own, form in pairs
     )
 
 

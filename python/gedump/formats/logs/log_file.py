@@ -10,8 +10,6 @@ import msgspec
 
 from gedump.errors import FormatError
 from gedump.formats.logs.claims import (
-    claims,
-    has_cann_name,
     has_log_name,
     is_text,
     pid_in_name,
@@ -21,18 +19,19 @@ from gedump.formats.logs.claims import (
 from gedump.formats.logs.events import Hits, events_of
 from gedump.formats.logs.notebook import outputs_of
 from gedump.formats.logs.signatures import scanner, signatures
-from gedump.formats.reader import Reader, Request, unread
+from gedump.formats.reader import Request, unread
 from gedump.records.base import Record
 from gedump.records.logs import Course, Fields, HostLog, Installed, LogEvent, LogStream, Loop, Sequel
 from gedump.records.series import Quantity, Reading, Series
 from gedump.records.where import YEARLESS, Moment
 from gedump.storage.batch import HEAD_SIZE, ReadError, call_core
 from gedump.storage.file import File, Span
-from gedump.translation import N_, tr
+from gedump.translation import tr
 
 _UNKNOWN_ERROR_SECONDS = 10
 _LINES_OF_A_PLAIN_LOG = 20
 """A script may print nothing but results."""
+_FEW_FILES, _LITTLE_TEXT = 64, 1 << 18
 _Stamp = tuple[int, int]
 
 
@@ -252,12 +251,19 @@ def _span(file: File, request: Request) -> Span | ReadError:
         return ReadError("io", ReadError.of(error).message)
 
 
+def _is_much_text(spans: Sequence[Span]) -> bool:
+    try:
+        return len(spans) > _FEW_FILES or sum(span.length() for span in spans) > _LITTLE_TEXT
+    except OSError:
+        return True  # The scan reports the file.
+
+
 def _scan(files: Sequence[File], request: Request) -> Iterator[tuple[File, _Scanned | ReadError]]:
     spans = [_span(file, request) for file in files]
     items = [
         (span, source_of(file)) for file, span in zip(files, spans, strict=True) if isinstance(span, Span)
     ]
-    scans = iter(call_core(scanner().scan, items, _Scan))
+    scans = iter(call_core(scanner(_is_much_text([span for span, _ in items])).scan, items, _Scan))
     for file, span in zip(files, spans, strict=True):
         scan = span if isinstance(span, ReadError) else next(scans)
         yield file, scan if isinstance(scan, ReadError) else _Scanned(file, scan)
@@ -281,7 +287,7 @@ def _damage(scanned: _Scanned, has_records: bool) -> ReadError | None:
     return _no_log()
 
 
-def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
+def read_files(files: Sequence[File], request: Request) -> Iterator[Record]:
     for file, scanned in _scan(files, request):
         if isinstance(scanned, ReadError):
             yield unread(file, scanned, "logs")
@@ -297,11 +303,5 @@ def _opened(file: File, scanned: _Scanned | ReadError) -> LogFile | ReadError:
     return LogFile(file, scanned.streams) if any(scanned.records()) else _no_log()
 
 
-READER = Reader(
-    name=N_("logs"),
-    holds="logs",
-    knows_name=has_cann_name,
-    claims=claims,
-    read=_read,
-    open=lambda files, request: [_opened(*pair) for pair in _scan(files, request)],
-)
+def open_files(files: Sequence[File], request: Request) -> list[LogFile | ReadError]:
+    return [_opened(*pair) for pair in _scan(files, request)]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from gedump import _core
 from gedump.records.logs import Role
+from gedump.tables import table_text
 
 _EFFECTS = {
     **{role: role for role in ("exit", "finish", "harmless", "progress", "start", "sign")},
@@ -68,21 +69,26 @@ class Cause(msgspec.Struct, forbid_unknown_fields=True):
     follows: list[str] = []
 
 
+def sections_of(text: str) -> Iterator[dict[str, str]]:
+    """As configparser reads our table, which would take a twentieth of the time of a whole short report."""
+    _, *parts = re.split(r"(?m)^\[(.+)\]$", re.sub(r"(?m)^#.*\n", "", text))
+    for name, body in zip(parts[::2], parts[1::2], strict=True):
+        options = re.findall(r"(?m)^(\w+) =(.*(?:\n .*)*)", body)
+        yield {"name": name} | {key: "\n".join(map(str.strip, value.split("\n"))) for key, value in options}
+
+
 @cache
 def signatures() -> list[Signature]:
-    import configparser
-
-    table = configparser.ConfigParser(interpolation=None, delimiters=["="], comment_prefixes=["#"])
-    table.read_string(Path(__file__).with_name("signatures.ini").read_text("utf-8"))
-    rows = ({"name": name, **dict(table.items(name, raw=True))} for name in table.sections())
-    return [msgspec.convert(row, Signature, strict=False) for row in rows]
+    sections = sections_of(table_text("formats/logs/signatures.ini"))
+    return msgspec.convert(list(sections), list[Signature], strict=False)
 
 
 @cache
 def causes() -> dict[str, Cause]:
-    return msgspec.toml.decode(Path(__file__).with_name("causes.toml").read_bytes(), type=dict[str, Cause])
+    return msgspec.toml.decode(table_text("formats/logs/causes.toml"), type=dict[str, Cause])
 
 
 @cache
-def scanner() -> _core.LogScanner:
-    return _core.LogScanner(msgspec.msgpack.encode([signature.for_core() for signature in signatures()]))
+def scanner(is_for_much_text: bool) -> _core.LogScanner:
+    rows = [signature.for_core() for signature in signatures()]
+    return _core.LogScanner(msgspec.msgpack.encode(rows), is_for_much_text)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from pathlib import Path
+
+from gedump.tables import table_text
 
 PACKAGES = ("driver", "CANN", "torch", "torch_npu", "vllm", "vllm-ascend")
 
@@ -30,4 +31,4 @@ class TestedPairs:
 
 @cache
 def tested_pairs() -> TestedPairs:
-    return TestedPairs(Path(__file__).with_name("tested-versions.tsv").read_text("utf-8"))
+    return TestedPairs(table_text("formats/logs/tested-versions.tsv"))

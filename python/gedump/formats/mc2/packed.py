@@ -20,7 +20,6 @@ from gedump.translation import tr
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-MAGIC = b"ZZZZ"
 _CHUNK = 1 << 16
 
 

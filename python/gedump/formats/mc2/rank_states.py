@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gedump import _core
 from gedump.errors import FormatError
 from gedump.formats.folders import where_of
-from gedump.formats.mc2.packed import MAGIC, PackedDump
+from gedump.formats.mc2.packed import PackedDump
 from gedump.formats.mc2.progress import has_unwritten_tail, read_progress, seen_ranks
 from gedump.formats.mc2.window import (
     WindowDump,
@@ -17,11 +16,11 @@ from gedump.formats.mc2.window import (
     read_windows,
     size_problem,
 )
-from gedump.formats.names import MC2_PREFIX, Name, name_of, parse_name
-from gedump.formats.reader import Claim, Reader, Request, unread
+from gedump.formats.names import Name, name_of
+from gedump.formats.reader import Request, unread
 from gedump.records.base import Record
 from gedump.records.mc2 import NOT_STARTED, RankState
-from gedump.storage.batch import Head, ReadError
+from gedump.storage.batch import ReadError
 from gedump.storage.file import File
 from gedump.translation import N_, tr
 
@@ -33,22 +32,7 @@ def _name(file: File) -> Name:
     return name if name and name.kind == "mc2" else Name("mc2")
 
 
-def _knows_name(file: File) -> bool:
-    name = parse_name(file.name) if file.name.startswith(MC2_PREFIX) else None
-    return name is not None and name.kind == "mc2"
-
-
-def _claims(file: File, head: Head, request: Request) -> Claim:
-    if MC2_PREFIX in file.name and _name(file).op_type:
-        return Claim.ALTERED_NAME
-    if head.data.startswith(MAGIC) and b"\0" in head.data[:16]:
-        return Claim.CONTENT
-    # A window has no magic number, but its flags are far apart.
-    is_sparse = 2 * head.data.count(0) > len(head.data)
-    return Claim.MAYBE if head.file_size == _core.WINDOW_SIZE and is_sparse else Claim.NO
-
-
-def _open(files: Sequence[File], request: Request) -> list[PackedDump | WindowDump | ReadError]:
+def open_files(files: Sequence[File], request: Request) -> list[PackedDump | WindowDump | ReadError]:
     opened: dict[File, PackedDump | WindowDump | ReadError] = {}
     windows = []
     for file in files:
@@ -69,8 +53,8 @@ def _open(files: Sequence[File], request: Request) -> list[PackedDump | WindowDu
     return [opened[file] for file in files]
 
 
-def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
-    for file, dump in zip(files, _open(files, request), strict=True):
+def read_files(files: Sequence[File], request: Request) -> Iterator[Record]:
+    for file, dump in zip(files, open_files(files, request), strict=True):
         try:
             yield from _records(file, dump)
         except (OSError, FormatError) as error:
@@ -117,14 +101,3 @@ def _packed_state(file: File, dump: PackedDump) -> RankState:
     if any(core.stage is not None for core in dump.cores) and dump.cores[0].stage_name == NOT_STARTED:
         state.execution += 1
     return state
-
-
-READER = Reader(
-    name=N_("MC2 dumps"),
-    holds="ranks",
-    knows_name=_knows_name,
-    claims=_claims,
-    read=_read,
-    open=_open,
-    has_arrays=True,
-)

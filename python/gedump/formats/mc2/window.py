@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gedump import _core
-from gedump.formats.mc2.packed import MAGIC
 from gedump.formats.mc2.window_state import read_window_state
 from gedump.formats.names import Name
+from gedump.formats.recognition import MC2_MAGIC
 from gedump.records.mc2 import RankState, Window
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File, Span
@@ -29,13 +29,13 @@ def is_window(file: File, name: Name) -> bool:
     if name.op_type.startswith("MoeDistribute"):
         return True
     span = file.span
-    return name.op_type != "MegaMoe" and span.length() == _core.WINDOW_SIZE and span.read(0, 4) != MAGIC
+    return name.op_type != "MegaMoe" and span.length() == _core.WINDOW_SIZE and span.read(0, 4) != MC2_MAGIC
 
 
 def is_raw_megamoe(file: File, name: Name) -> bool:
     """CANN 9.1.0 saves MegaMoe's window unpacked on Ascend 950, and the stages are not in it."""
     span = file.span
-    return name.op_type == "MegaMoe" and span.length() == _core.WINDOW_SIZE and span.read(0, 4) != MAGIC
+    return name.op_type == "MegaMoe" and span.length() == _core.WINDOW_SIZE and span.read(0, 4) != MC2_MAGIC
 
 
 def read_windows(files: Sequence[File]) -> list[Window | ReadError]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +14,7 @@ from gedump.errors import FormatError, cause
 from gedump.formats.arrays.array_file import ArrayFile
 from gedump.formats.arrays.npy import read_npy
 from gedump.formats.arrays.torch_file import read_torch_file
+from gedump.formats.folders import where_of_module_dump
 from gedump.formats.msprobe.arguments import Arguments, arguments_in, tensors_in
 from gedump.formats.msprobe.entries import (
     Entries,
@@ -26,28 +25,17 @@ from gedump.formats.msprobe.entries import (
     sites_in,
 )
 from gedump.formats.msprobe.tensors import Links, splits_of, tensor_of
-from gedump.formats.reader import Claim, Reader, Request, unread
+from gedump.formats.reader import Request, unread
 from gedump.records.base import Execution, Record
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Tensor, scan_tensors
 from gedump.records.where import Moment, Where
-from gedump.storage.batch import Head, ReadError
+from gedump.storage.batch import ReadError
 from gedump.storage.file import File
-from gedump.translation import N_, tr
+from gedump.translation import tr
 from gedump.values.operators import Kind, kind_of
 
-_HEAD = re.compile(rb'\W{0,3}\s*\{\s*"(task|level|framework|dump_data_dir)"\s*:.*"data"\s*:', re.DOTALL)
-_FOLDERS = re.compile(
-    r"(?P<root>.*?)(?:/step(?P<step>\d{1,18}))?(?:/(?:rank(?P<rank>\d{1,6})?|(?:proc|pid)\d+))?", re.DOTALL
-)
 _FIRST_SEED_OF_ATTENTION = 4
-
-
-def _where(file: File) -> Where:
-    levels = _FOLDERS.fullmatch(file.folder.location)
-    assert levels
-    rank, step = (None if levels[key] is None else int(levels[key]) for key in ("rank", "step"))
-    return Where(levels["root"], posixpath.basename(levels["root"]), device=rank, rank=rank, step=step)
 
 
 def _op_type(name: EntryName) -> str:
@@ -92,7 +80,7 @@ class _StepReader:
 
     def __init__(self, file: File, request: Request) -> None:
         self._file, self._request = file, request
-        self._entries, self._links, self._where = Entries(file), Links(), _where(file)
+        self._entries, self._links, self._where = Entries(file), Links(), where_of_module_dump(file.folder)
         self._unread_values: ReadError | None = None
         self._value_files: set[str] = set()
 
@@ -210,7 +198,7 @@ class ModuleDump(ArrayFile):
 
     @property
     def where(self) -> Where:
-        return _where(self.file)
+        return where_of_module_dump(self.file.folder)
 
     def operator_of(self, array: str) -> tuple[str, str]:
         key = array.rsplit(".", 2)[0]
@@ -223,14 +211,7 @@ def _is_inside(inner: EntryName, outer: EntryName) -> bool:
     )
 
 
-def _claims(file: File, head: Head, request: Request) -> Claim:
-    if _HEAD.match(head.data):
-        return Claim.CONTENT
-    # A job that is killed as it rewrites the file can leave it empty.
-    return Claim.ALTERED_NAME if file.name == "dump.json" and _where(file).step is not None else Claim.NO
-
-
-def _open(files: Sequence[File], request: Request) -> list[ModuleDump | ReadError]:
+def open_files(files: Sequence[File], request: Request) -> list[ModuleDump | ReadError]:
     opened: list[ModuleDump | ReadError] = []
     for file in files:
         try:
@@ -240,7 +221,7 @@ def _open(files: Sequence[File], request: Request) -> list[ModuleDump | ReadErro
     return opened
 
 
-def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
+def read_files(files: Sequence[File], request: Request) -> Iterator[Record]:
     for file in files:
         reader = _StepReader(file, request)
         try:
@@ -249,24 +230,4 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
         except (OSError, FormatError) as error:
             failure = ReadError.of(error)
         if failure:
-            yield replace(unread(file, failure, "operators"), where=_where(file))
-
-
-def _claims_table(file: File, head: Head, request: Request) -> Claim:
-    return (
-        Claim.COMPANION if file.name in ("construct.json", "stack.json") and not file.is_named else Claim.NO
-    )
-
-
-TABLES = Reader(
-    name=N_("the tables that are read with a dump.json"), claims=_claims_table, read=lambda *_: ()
-)
-READER = Reader(
-    name=N_("msprobe's dump.json"),
-    holds="operators",
-    claims=_claims,
-    read=_read,
-    open=_open,
-    may_repeat=True,
-    has_arrays=True,
-)
+            yield replace(unread(file, failure, "operators"), where=where_of_module_dump(file.folder))

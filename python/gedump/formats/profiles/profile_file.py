@@ -7,42 +7,28 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Literal, TypeAlias
 
 import msgspec
 
 from gedump import _core
 from gedump.errors import FormatError
-from gedump.formats.reader import Claim, Reader, Request, unread
+from gedump.formats.names import rank_named
+from gedump.formats.reader import Request, unread
+from gedump.formats.recognition import (
+    KERNEL_DETAILS,
+    ProfileKind,
+    numbered_profile_name,
+    profile_kind_by_content,
+    profile_kind_by_name,
+)
 from gedump.records.base import Record
 from gedump.records.profiles import Profile
 from gedump.records.where import Moment, Where
-from gedump.storage.batch import HEAD_SIZE, Head, ReadError, call_core
+from gedump.storage.batch import HEAD_SIZE, ReadError, call_core
 from gedump.storage.file import File
-from gedump.translation import N_, tr
+from gedump.translation import tr
 
-_Kind: TypeAlias = Literal["tasks", "steps", "calls", "links", "info", "metadata", "database"]
-_TASKS = "kernel_details.csv"
-_NAMES: dict[str, _Kind] = {
-    _TASKS: "tasks",
-    "step_trace_time.csv": "steps",
-    "profiler_info.json": "info",
-    "profiler_metadata.json": "metadata",
-    "ascend_pytorch_profiler.db": "database",
-}
-_NUMBERED = re.compile(r"(profiler_info|ascend_pytorch_profiler)_(\d{1,6})(\.json|\.db)")
-_BY_STEP = rb'\W{0,3}\s*\{\s*"step\d*":\s*\{\s*"(p2p|collective)".*?'
-_CONTENTS: dict[_Kind, re.Pattern[bytes]] = {
-    "tasks": re.compile(rb"(?=[^\n]*Accelerator Core)[^\n]*Start Time\(us\)"),
-    # The table of msprof-analyze, which has an index, is no profile.
-    "steps": re.compile(rb"(?![^\n]*Index)[^\n]*Computing.Communication\(Not Overlapped\)"),
-    "calls": re.compile(_BY_STEP + rb'"Communication Time Info"', re.DOTALL),
-    "links": re.compile(_BY_STEP + rb'"Transport Type"', re.DOTALL),
-    "database": re.compile(rb"SQLite format 3\0"),
-}
-_RAW_DATA = re.compile(r"/PROF_\d+_\d+_\w+(/|$)")
 _FOLDER = re.compile(r"(?P<host>.+)_\d+_\d{14,}_ascend_pt")
-_RANK = re.compile(r"rank[_-]?(\d{1,6})(?!\d)")
 _FILES_AT_ONCE = 8
 """The tasks of a call are in memory three times over."""
 
@@ -66,35 +52,14 @@ class _Tasks(msgspec.Struct, gc=False):
     damaged_row: int | None
 
 
-def _kind_by_name(name: str) -> _Kind | None:
-    numbered = "profiler" in name and _NUMBERED.fullmatch(name)
-    return _NAMES.get(numbered[1] + numbered[3] if numbered else name)
-
-
-def _kind_by_content(head: bytes) -> _Kind | None:
-    return next((kind for kind, pattern in _CONTENTS.items() if pattern.match(head)), None)
-
-
-def _claims(file: File, head: Head, request: Request) -> Claim:
-    kind = _kind_by_content(head.data)
-    if kind is None or (_RAW_DATA.search(file.folder.location) and not file.is_named):
-        return Claim.NO
-    return Claim.MAYBE if kind == "database" and file.name != "analysis.db" else Claim.CONTENT
-
-
 def _empty_profile(file: File) -> Profile:
     """With what the names tell. The files' own statements replace it."""
     folder = file.folder.location.removesuffix("/ASCEND_PROFILER_OUTPUT")
     root, name = posixpath.split(folder)
-    numbered, stamped = _NUMBERED.fullmatch(file.name), _FOLDER.fullmatch(name)
+    numbered, stamped = numbered_profile_name(file.name), _FOLDER.fullmatch(name)
     rank = int(numbered[2]) if numbered else rank_named(file.name)
     where = Where(root, posixpath.basename(root), rank=rank, aliases=file.folder.aliases)
     return Profile(file, where, Moment(), folder=folder, host_name=stamped["host"] if stamped else "")
-
-
-def rank_named(name: str) -> int | None:
-    found = _RANK.search(name)
-    return int(found[1]) if found else None
 
 
 def _from_tasks(file: File, found: _Tasks | ReadError, request: Request) -> ProfileFile | ReadError:
@@ -116,13 +81,13 @@ def _from_tasks(file: File, found: _Tasks | ReadError, request: Request) -> Prof
     return ProfileFile(profile, problem)
 
 
-def _from_other(file: File, kind: _Kind | None, request: Request | None) -> ProfileFile | ReadError:
+def _from_other(file: File, kind: ProfileKind | None, request: Request | None) -> ProfileFile | ReadError:
     """With a `request`, it leaves out what a file beside it holds too and gives more quickly."""
     from gedump.formats.profiles import database, text_export
 
     profile = _empty_profile(file)
     has_tasks_beside, has_links_beside = (
-        bool(request and request.beside(file, name)) for name in (_TASKS, "communication_matrix.json")
+        bool(request and request.beside(file, name)) for name in (KERNEL_DETAILS, "communication_matrix.json")
     )
     match kind:
         case "steps":
@@ -145,7 +110,7 @@ def _open_some(files: Sequence[File], request: Request, *, is_alone: bool) -> li
     tables = []
     for file in files:
         try:
-            kind = _kind_by_name(file.name) or _kind_by_content(file.span.read(0, HEAD_SIZE))
+            kind = profile_kind_by_name(file.name) or profile_kind_by_content(file.span.read(0, HEAD_SIZE))
             if kind == "tasks":
                 tables.append(file)
             else:
@@ -161,8 +126,10 @@ def _open_some(files: Sequence[File], request: Request, *, is_alone: bool) -> li
     return [found[file] for file in files]
 
 
-def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
-    files = sorted(files, key=lambda file: file.name != _TASKS)  # So that the core gets several at once.
+def read_files(files: Sequence[File], request: Request) -> Iterator[Record]:
+    files = sorted(
+        files, key=lambda file: file.name != KERNEL_DETAILS
+    )  # So that the core gets several at once.
     for start in range(0, len(files), _FILES_AT_ONCE):
         own = files[start : start + _FILES_AT_ONCE]
         for file, found in zip(own, _open_some(own, request, is_alone=False), strict=True):
@@ -173,20 +140,13 @@ def _read(files: Sequence[File], request: Request) -> Iterator[Record]:
                 yield unread(file, failure, "profiles")
 
 
+def open_files(files: Sequence[File], request: Request) -> list[ProfileFile | ReadError]:
+    return _open_some(files, request, is_alone=True)
+
+
 def load_clock_speed(profile: Profile) -> None:
     from gedump.formats.profiles.text_export import megahertz_in
 
     if profile.trace and not profile.megahertz:
         with suppress(OSError):
             profile.megahertz = megahertz_in(profile.trace)
-
-
-READER = Reader(
-    name=N_("profiles of torch_npu"),
-    holds="profiles",
-    knows_name=lambda file: _kind_by_name(file.name) is not None,
-    claims=_claims,
-    read=_read,
-    open=lambda files, request: _open_some(files, request, is_alone=True),
-    may_repeat=True,
-)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gedump.formats.state_files import STACKS_FILE
+from gedump.formats.record_file import STACKS_FILE
 from gedump.recording.launcher.startup._gedump_in_job.pulse import ASKED, ASKING_SIGNAL, HEAD, PREFIX, UNKNOWN
 from gedump.recording.launcher.status_files import read_local
 from gedump.records.standstills import Frame, Stack, StandstillState

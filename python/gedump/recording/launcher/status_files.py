@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from contextlib import suppress
 
-from gedump.formats.collectives.torch_npu import STATUS_NAME
+from gedump.formats.recognition import status_name
 from gedump.storage.writing import write_file
 
 _MAX_SIZE = 1 << 20
@@ -31,7 +31,7 @@ class StatusFiles:
         self._copied: dict[str, bytes] = {}
 
     def copy_to(self, target: str) -> None:
-        for name in filter(STATUS_NAME.fullmatch, glob.glob("*.log", root_dir=self.folder)):
+        for name in filter(status_name, glob.glob("*.log", root_dir=self.folder)):
             with suppress(OSError):
                 self._copy(name, target)
 

@@ -15,8 +15,14 @@ from typing import NamedTuple
 import torch
 
 from gedump.formats import history_file
-from gedump.formats.record_file import ENDING, FOLDERS_OF_RECORDS, RecordWriter, attempt_folder
-from gedump.formats.state_files import SETUP_ENDING
+from gedump.formats.record_file import (
+    ENDING,
+    FOLDERS_OF_RECORDS,
+    HISTORY_ENDING,
+    SETUP_ENDING,
+    RecordWriter,
+    attempt_folder,
+)
 from gedump.recording.launcher.startup._gedump_in_job.setups import write_setup
 from gedump.recording.pytorch.guard import one_line
 from gedump.records.recordings import Ending, RecordState, Tool
@@ -80,7 +86,7 @@ class OwnRecord:
         self._keep, self._written = keep, 0
         self._removable: deque[int] = deque()
         self._stem = self._writer.path.removesuffix(ENDING)
-        self.history = history_file.HistoryWriter(self._stem + history_file.ENDING, *identity)
+        self.history = history_file.HistoryWriter(self._stem + HISTORY_ENDING, *identity)
 
     def write_setup(self, optimizer_settings: dict[str, object]) -> None:
         write_setup(self._stem + SETUP_ENDING, torch, self.identity.rank, optimizer_settings)

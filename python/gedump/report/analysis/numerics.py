@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from gedump.diagnosis.dataflow import held_tensors
-from gedump.diagnosis.nan.diagnose import Repeats
-from gedump.diagnosis.nan.occurrences import Reach
+from gedump.diagnosis.details import Repeats
 from gedump.records.base import Execution
 from gedump.records.statistics import tensor_statistics
 from gedump.records.where import natural_key
@@ -26,6 +24,9 @@ _MAX_TENSORS = 8
 
 def numeric_of(repeats: Repeats) -> Numeric:
     """The only code that fills the keys for the first occurrence, and those for all, such as `steps`."""
+    from gedump.diagnosis.dataflow import held_tensors
+    from gedump.diagnosis.nan.occurrences import Reach
+
     first, wheres = repeats.occurrences[0], [item.record.where for item in repeats.occurrences]
     record, where = first.record, wheres[0]
     numeric = Numeric(
