@@ -1,6 +1,6 @@
 """Changes the rules of blame with mutmut, and counts the changes that fail a test.
 
-python benchmarks/mutation.py [--sample 300] [--seed 0]
+python benchmarks/mutation.py [--sample 300] [--seed 0] [AREA...]
 """
 
 import argparse
@@ -17,10 +17,8 @@ TARGET = 0.85
 CONFIG = """
 [tool.mutmut]
 source_paths = ["src"]
-only_mutate = ["*/ranking.py", "*/waits.py", "*/dataflow.py", "*_hang/*", "*/nan/*", "*/bad_values.py"]
-pytest_add_cli_args_test_selection = [
-    "tests/cases", "tests/diagnosis", "tests/values", "--ignore-glob=*test_crash.py"
-]
+only_mutate = ["*/diagnosis/*", "*/bad_values.py", "*/spikes.py"]
+pytest_add_cli_args_test_selection = ["tests/cases", "tests/diagnosis", "tests/values"]
 use_git_change_detection = false
 
 [tool.pytest.ini_options]
@@ -42,10 +40,15 @@ def outcomes() -> dict[str, str]:
     return dict(line.strip().split(": ") for line in mutmut("results", "--all", "true").splitlines())
 
 
+def area_of(mutant: str) -> str:
+    return mutant.split(".")[2]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample", type=int, default=300, help="0 for all")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("areas", nargs="*", help="such as crash or slow; by default all")
     options = parser.parse_args()
 
     # mutmut finds a package only under src/.
@@ -54,14 +57,14 @@ def main() -> None:
     shutil.copytree(ROOT / "tests", WORK / "tests")
     (WORK / "pyproject.toml").write_text(CONFIG)
     mutmut("run", "*.ranking.*")  # Any run writes all the mutants.
-    names = sorted(outcomes())
+    names = sorted(name for name in outcomes() if not options.areas or area_of(name) in options.areas)
     chosen = random.Random(options.seed).sample(names, options.sample or len(names))
-    mutmut("run", *(chosen if options.sample else ()))
+    mutmut("run", *(chosen if options.sample or options.areas else ()))
 
     found = outcomes()
     survivors = sorted(name for name in chosen if found[name] not in ("killed", "timeout"))
     print(*survivors, f"To see one: cd {WORK}; mutmut show NAME", sep="\n")
-    tried, survived = (Counter(name.split(".")[2] for name in some) for some in (chosen, survivors))
+    tried, survived = (Counter(map(area_of, some)) for some in (chosen, survivors))
     for area, count in sorted(tried.items()):
         print(f"{area:16} {count - survived[area]:5} of {count}")
     share = 1 - len(survivors) / len(chosen)

@@ -30,16 +30,15 @@ _SOURCE_CODE = (
 )
 _DOCUMENTS = r"md|mdx|rst|tex|html?|xml|svg|po"
 _DATA = r"[ct]sv|np[yz]|bin|raw|safetensors|pth?|ckpt|vocab|tiktoken|pbtxt"
-_NO_LOG = re.compile(
-    rf".*\.(?:{_SOURCE_CODE}|{_DOCUMENTS}|{_DATA})"
+_NO_LOG = (
+    rf"(?i).*\.(?:{_SOURCE_CODE}|{_DOCUMENTS}|{_DATA})"
     r"|(?:readme|license|changelog|notice|makefile|dockerfile|cmakelists|requirements|vocab|merges)\b.*"
-    r"|\..*",
-    re.I,
+    r"|\..*"
 )
 # Data sets are JSON too, so only the name or the keys can tell.
-_JSON_DATA = re.compile(r"(?!.*(?:log|err|std|console)).*\.jsonl?", re.I)
-_KEY_OF_A_LOG = re.compile(rb'"(?:log|error|stderr|stdout|traceback|msg|MESSAGE)": ?["\[]')
-_FOLDER_OF_CODE = re.compile(r"/(?:\.git|(?:site|dist)-packages|node_modules|\.ipynb_checkpoints)(?:/|$)")
+_JSON_DATA = r"(?i)(?!.*(?:log|err|std|console)).*\.jsonl?"
+_KEY_OF_A_LOG = rb'"(?:log|error|stderr|stdout|traceback|msg|MESSAGE)": ?["\[]'
+_FOLDER_OF_CODE = r"/(?:\.git|(?:site|dist)-packages|node_modules|\.ipynb_checkpoints)(?:/|$)"
 _BINARY = re.compile(rb"[\x01-\x06\x0e-\x1a]")
 # CANN's own folders, and those that collectors put around them.
 _LOG_FOLDERS = re.compile(
@@ -89,10 +88,12 @@ def is_text(head: bytes) -> bool:
 
 
 def _is_something_else(file: File, head: Head) -> bool:
-    if _JSON_DATA.fullmatch(file.name):
-        return not _KEY_OF_A_LOG.search(head.data)
+    if re.fullmatch(_JSON_DATA, file.name):
+        return not re.search(_KEY_OF_A_LOG, head.data)
     is_script = head.data.startswith(b"#!")
-    return is_script or bool(_NO_LOG.fullmatch(file.name) or _FOLDER_OF_CODE.search(file.folder.location))
+    return is_script or bool(
+        re.fullmatch(_NO_LOG, file.name) or re.search(_FOLDER_OF_CODE, file.folder.location)
+    )
 
 
 @lru_cache(maxsize=1024)
