@@ -16,7 +16,7 @@ import gedump
 from gedump.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 WITH_EXAMPLES = [page for page in PAGES if re.search("```(console|python|pycon)", page.read_text())]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 TIME_STAMPS = r"\d{14,}|\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d"

@@ -50,7 +50,7 @@ def test_the_report_names_the_users_line_and_where_the_culprit_is(cli, tmp_path)
     text = cli(
         "analyze", tmp_path, "--html", tmp_path / "page.html", "--trace", tmp_path / "out.trace"
     ).stdout
-    assert text.startswith("Rank 6 holds up all_reduce 4 of group_name_2")
+    assert text.startswith("Rank 6 blocks all_reduce 4 of group_name_2")
     assert "/job/model.py:10 in forward" in text
     assert "is now at /job/data.py:7 in load" in text
     assert "Who waits for whom" in (tmp_path / "page.html").read_text()

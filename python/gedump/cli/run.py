@@ -8,6 +8,7 @@ import time
 import click
 
 import gedump
+from gedump.cli.common import lang_option
 
 
 def _explain(title: str, paths: list[str]) -> None:
@@ -58,6 +59,7 @@ def _tools(options: dict[str, object], *, watch: bool, check: bool) -> dict[str,
 @click.option(
     "--steps", metavar="STEPS", help="With --watch or --check, take only these steps, such as '0|5-9'."
 )
+@lang_option
 def run(
     command: tuple[str, ...], output: str | None, stall: float, watch: bool, check: bool, **options: object
 ) -> None:
