@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from harness import GEDUMP, MSACCUCMP, at_most, best, cat, command, emptied, faster, simd_levels, under
 from synth.operators import Step, Stored, dump_bytes, fractal_nz, fractal_z, nc1hwc0
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+KIB, MIB = 1 << 10, 1 << 20
 
 
 def noise(size: int, dtype: DTypeLike = np.float16, seed: int = 0) -> np.ndarray:

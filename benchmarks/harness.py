@@ -64,8 +64,8 @@ def best(*works: Work, runs: int = 5, before: Work | None = None) -> list[float]
 def peak_megabytes(*arguments: object) -> float:
     # A small parent of its own, because a child's peak starts at its parent's.
     probe = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "import resource, subprocess, sys; job = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL);"
+        "assert job.returncode in (0, 1), job; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     return int(subprocess.check_output([sys.executable, "-c", probe, *map(str, arguments)])) / 1024
 

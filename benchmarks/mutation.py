@@ -58,7 +58,7 @@ def main() -> None:
     (WORK / "pyproject.toml").write_text(CONFIG)
     mutmut("run", "*.ranking.*")  # Any run writes all the mutants.
     names = sorted(name for name in outcomes() if not options.areas or area_of(name) in options.areas)
-    chosen = random.Random(options.seed).sample(names, options.sample or len(names))
+    chosen = random.Random(options.seed).sample(names, min(options.sample or len(names), len(names)))
     mutmut("run", *(chosen if options.sample or options.areas else ()))
 
     found = outcomes()

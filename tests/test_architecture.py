@@ -113,8 +113,8 @@ def slow_ranks(run):
 
 
 TIMES = """
+is_source = true
 [parts]
-missing = "the times of {ranks:list rank}"
 slow = "{who} is slow"
 even = "no rank is slow"
 [Why]

@@ -14,6 +14,8 @@ from gedump.diagnosis.collective_hang import rules as collective_rules
 from gedump.diagnosis.crash import rules as crash_rules
 from gedump.diagnosis.mc2_hang import staged, windows
 from gedump.job.runs import Run
+from gedump.records.logs import Installed
+from gedump.records.standstills import Standstill
 
 HERE = Path(__file__).parent
 CASES = {
@@ -87,7 +89,9 @@ def test_every_rule_has_a_reason_and_a_case(diagnosis, rules):
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("comparison/")])
 def test_a_diagnosis_that_is_not_asked_would_have_found_nothing(cli, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Run, "has", lambda run, kind: True)
+    # `standstill` and `versions` count on having their evidence.
+    has = Run.has
+    monkeypatch.setattr(Run, "has", lambda run, kind: has(run, kind) or kind not in (Standstill, Installed))
     Path("job").mkdir()
     options = CASES[name](Path("job")) or ()
     assert as_lines(cli("analyze", "job", *options, "--json").stdout) == (HERE / f"{name}.json").read_text()

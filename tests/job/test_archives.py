@@ -16,6 +16,7 @@ import pytest
 
 import gedump
 from gedump.storage import allowance
+from gedump.storage.spool import Spool
 from synth.megamoe import Job
 from synth.operators import step
 
@@ -189,16 +190,32 @@ def test_every_kind_of_expansion_counts_and_is_reported_once(tmp_path, monkeypat
     (tmp_path / name).write_bytes(BOMBS[name]())
     findings = gedump.analyze(tmp_path / name)
     refusals = [problem for problem in findings.problems if "expands past the limit" in problem.message]
-    assert (findings.exit_status, len(refusals), findings.files + findings.ignored < 5000) == (2, 1, True)
+    assert (findings.exit_status, len(refusals), findings.processes + findings.operators) == (2, 1, 0)
+
+
+def test_nested_zip_files_are_refused_before_anything_is_unpacked(tmp_path, monkeypatch):
+    data = zipped({"a.log": bytes(8 << 20)})
+    for _ in range(3):
+        data = zipped({f"{at}.zip": data for at in range(12)})
+    (tmp_path / "a.zip").write_bytes(data)
+    monkeypatch.setattr(Spool, "append", lambda *_: pytest.fail("it was unpacked"))
+    (problem,) = gedump.analyze(tmp_path).problems
+    assert problem.message.startswith("it expands past the limit of 4 GiB")
 
 
 def test_a_refused_archive_does_not_cost_the_next_one(tmp_path, monkeypatch):
     monkeypatch.setattr(allowance, "FREE_MEMBERS", 0)
     (tmp_path / "a.zip").write_bytes(BOMBS["directory.zip"]())
-    write_run(tmp_path / "run")
-    pack(tmp_path / "run", "gztar")
+    write_run(tmp_path / "host" / "run")
+    pack(tmp_path / "host" / "run", "tar")
+    pack(tmp_path / "host", "gztar")
     findings = gedump.analyze(tmp_path)
     assert (findings.verdict.op_name, len(findings.problems)) == ("op1", 1)
+
+
+def test_a_log_on_standard_input_is_no_expansion(cli, monkeypatch):
+    monkeypatch.setattr(allowance, "FREE_BYTES", 0)
+    assert cli("analyze", "-", stdin="[rank3]: KeyError: 'labels'\n").exit_code == 1
 
 
 def test_an_archive_that_cannot_be_opened_prevents_an_all_clear(tmp_path):

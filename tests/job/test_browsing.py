@@ -143,6 +143,23 @@ def test_convert_writes_what_ls_lists_with_the_same_filters(cli, tree, tmp_path,
     assert 0 < len(files) < 12
 
 
+def test_convert_numbers_ranks_as_ls_does_and_leaves_out_the_problems_of_others(tmp_path):
+    for host in "host0", "host1":
+        for device in range(2):
+            path = step(tmp_path / "job" / host, device).op("add", X)
+        (logs := tmp_path / "job" / host / "debug" / "device-0").mkdir(parents=True)
+        (logs / "device-7_20260101120000000.log").write_text(
+            "[INFO] CCECPU(7,aicpu):2026-01-01-12:00:00.000.000 x\n"
+        )
+    path.write_bytes(b"cut")
+    converted = gedump.convert(tmp_path / "job", tmp_path / "out", rank=2)
+    assert (["/host1/20260101120000/0/" in file for file in converted.files], converted.problems) == (
+        [True],
+        [],
+    )
+    assert gedump.convert(tmp_path / "job", tmp_path / "out", rank=3).problems[0].file == str(path)
+
+
 def test_convert_filters_arrays_by_name_and_mc2_dumps_by_rank(tmp_path):
     save_safetensors(path := tmp_path / "model.safetensors", first=X, second=X)
     assert gedump.convert(path, tmp_path / "a", op="s*").files == [str(tmp_path / "a" / "model.second.npy")]

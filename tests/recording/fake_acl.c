@@ -13,7 +13,8 @@ typedef struct { uint32_t device, stream, task, code; } Info;
 
 /* The tests read and set these. */
 int references, device_references, allocations, copies_2d, has_2d = 1, last_policy, debug_mode;
-int has_freed_a_registered_buffer, debug_refusal, reports_leaks;
+int has_freed_a_registered_buffer, debug_refusal, reports_leaks, fails_at_exit;
+void fail_task(uint32_t device, uint32_t stream, uint32_t task);
 uint64_t ring[1000], ext_index;
 char message[4096];
 uint32_t message_size;
@@ -120,6 +121,7 @@ void command_profiler(uint32_t type, uint64_t bits, uint32_t devices) {
 __attribute__((destructor)) static void finalize(void) {
   dump_bits = 0, tell_all();
   command_profiler(3, 0, 0);
+  if (fails_at_exit) fail_task(0, 0, 0);
   if (reports_leaks) printf("%d buffers are left\n", allocations);
 }
 

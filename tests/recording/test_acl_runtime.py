@@ -22,6 +22,7 @@ cann.create_model.restype = ctypes.c_void_p
 def set_dump(**settings):
     cann.set_dump(json.dumps({"dump": {"dump_path": ".", **settings}}).encode(), 1)
 """
+_FOLLOW = "ModelDumpManager.global_init(runtime=runtime)"
 
 
 class Cann:
@@ -269,6 +270,43 @@ def test_a_manager_that_is_alive_at_exit_is_unloaded(cann):
     assert (result.returncode, result.stderr, result.stdout) == (0, "", "0 buffers are left\n")
 
 
+def test_a_task_that_fails_after_python_has_ended_is_no_crash(cann):
+    result = cann.run("""
+        runtime.on_task_failure(print)
+        ctypes.c_int.in_dll(cann, "fails_at_exit").value = 1""")
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_closing_unloads_the_managers_so_that_none_starts_cann_again(cann):
+    with AclRuntime(library_dir=cann.folder) as runtime:
+        manager, _ = cann.watching_overflow(runtime)
+    manager.clear()
+    assert (cann.mapping().flag, cann.held(), cann.cell("server_references").value) == (0, [0, 0, 0, 0], 0)
+
+
+def test_a_step_that_ends_on_another_thread_opens_no_other_device(cann):
+    cann.library.create_context(2)
+    with AclRuntime(library_dir=cann.folder) as runtime, ThreadPoolExecutor() as pool:
+        manager, _ = cann.watching_overflow(runtime)
+        assert (pool.submit(manager.next_step).result(), cann.cell("device_references").value) == (1, 0)
+
+
+def test_a_wrong_device_is_refused_every_time(cann):
+    cann.library.create_context(0)
+    runtime = AclRuntime(99, library_dir=cann.folder)
+    for _ in range(2):
+        with pytest.raises(OSError, match="aclrtSetDevice failed"):
+            runtime.malloc(8)
+    assert cann.held() == [0, 0, 0, 0]
+
+
+def test_the_application_keeps_a_default_context_that_it_shares(cann):
+    with AclRuntime(0, library_dir=cann.folder) as runtime:
+        runtime.get_device()
+        cann.library.aclrtSetDevice(0)
+    assert (cann.library.current_context(), cann.cell("device_references").value) == (1, 1)
+
+
 def test_closing_does_every_step_though_one_is_already_undone(cann):
     runtime = AclRuntime(0, library_dir=cann.folder)
     cann.watching_overflow(runtime)[0].clear()
@@ -338,6 +376,7 @@ def test_closing_keeps_the_process_wide_config(cann):
     [
         ("cann.set_dump(b'', 4)", {"ASCEND_DUMP_SCENE": "aic_err_brief_dump"}),
         ("set_dump(dump_scene='aic_err_detail_dump')", {}),
+        (f"{_FOLLOW}, set_dump(dump_scene='aic_err_detail_dump'), set_dump(dump_list=[{{}}])", {}),
     ],
 )
 def test_a_scene_that_cann_keeps_on_stays_on_without_a_warning(cann, start, environment):

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 from string import Formatter
 
+import numpy as np
 import polib
 import pytest
 from rich.cells import cell_len
@@ -15,10 +16,12 @@ import catalogue
 import gedump
 from cases.test_cases import CASES
 from gedump import translation
-from gedump.demo import record_overflow, write_logs
+from gedump.demo import record_hang, record_overflow, write_logs
 from gedump.report.wording import phrase
+from synth.operators import step
 
 ENTRIES = {entry.msgid: entry for entry in polib.pofile(translation.catalogue_path("zh"))}
+_NAMES = {"NaN", "Inf", "#"}
 CHINESE = re.compile("[\u4e00-\u9fff]")
 GLOSSARY = (Path(__file__).parents[2] / "docs" / "glossary.md").read_text("utf-8")
 
@@ -89,7 +92,7 @@ def unknown_messages(monkeypatch):
     asked, known = set(), translation._catalogue("zh")
     monkeypatch.setattr(known, "_fallback", None)
     known.add_fallback(type("Spy", (), {"gettext": lambda self, message: asked.add(message) or message})())
-    return lambda: set(filter(catalogue.has_text, asked)) - {"NaN", "Inf", "#"}
+    return lambda: {text for text in asked if catalogue.has_text(text) and text.isascii()} - _NAMES
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -156,6 +159,16 @@ def test_every_kind_of_file_is_shown_and_listed_in_chinese(cli, tmp_path, unknow
         result = cli(*command, "--lang", "zh")
         assert CHINESE.search(result.stdout + result.stderr), command
     assert unknown_messages() == set()
+
+
+def test_traces_and_tables_for_programs_stay_english(cli, tmp_path):
+    cli("analyze", record_hang(str(tmp_path)), "--lang", "zh", "--trace", tmp_path / "trace.json")
+    assert "hung in execution" in (tmp_path / "trace.json").read_text()
+    paths = [step(tmp_path / side).op("add", np.ones(64, np.float32)) for side in ("mine", "golden")]
+    paths[0].write_bytes(paths[0].read_bytes()[:-8])
+    text = cli("compare", tmp_path / "mine", tmp_path / "golden", "--lang", "zh", "--csv", tmp_path / "a.csv")
+    assert "在待测方中，输出 0 被截断" in text.stdout  # noqa: RUF001
+    assert "in mine, output 0 is cut short" in (tmp_path / "a.csv").read_text()
 
 
 def test_a_program_chooses_the_language_for_a_block(tmp_path):

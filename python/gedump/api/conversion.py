@@ -20,23 +20,22 @@ from gedump.formats.cann.dump_records import read_dumps
 from gedump.formats.cann.mapping import append_mapping
 from gedump.formats.cann.operator_dump import OperatorDump
 from gedump.formats.cann.overflow_record import vendor_json
-from gedump.formats.cann.slices import whole_name, whole_tensors
+from gedump.formats.cann.slices import whole_tensors
 from gedump.formats.cann.statistics_csv import StatisticsDump
-from gedump.formats.folders import where_of
 from gedump.formats.msprobe.module_dump import ModuleDump
 from gedump.formats.names import MAX_NAME_SIZE, escape
-from gedump.formats.reader import Claim, Request
+from gedump.formats.reader import Request
 from gedump.formats.readers import BY_NAME
 from gedump.job.listing import Listing, list_files
-from gedump.job.loading import Shape, batches_of, make_request, nothing_found, with_progress
+from gedump.job.loading import Shape, batches_of, make_request, nothing_found, read_listing, with_progress
 from gedump.job.ranks import rank_finder
 from gedump.job.selection import Globs, Numbers, Selection
 from gedump.job.store import Store
 from gedump.records.base import Problem
 from gedump.records.dtypes import dtype_named, format_called
 from gedump.records.facts import Fact
+from gedump.records.mc2 import RankState
 from gedump.records.tensor import Layout, Payload, Tensor
-from gedump.records.where import Where
 from gedump.report.wording import say
 from gedump.storage.batch import Progress, ReadError, call_core
 from gedump.storage.file import File, Folder
@@ -90,7 +89,10 @@ def convert(
     selection, target = Selection(op, ignore, step, rank), format_called(format) if format else None
     try:
         listing = list_files([root], request)
-        converter = _Converter(root, os.fspath(output), target, _Filter(selection, listing))
+        has_dumps = any(group.files for group in listing.groups)
+        if selection:
+            _narrow(listing, Store(request, selection))
+        converter = _Converter(root, os.fspath(output), target, selection)
         result = converter.result
         result.problems += [Problem(record.file.path, record.message) for record in listing.unread]
         work = batches_of([group for group in listing.groups if BY_NAME[group.reader].has_arrays])
@@ -103,9 +105,9 @@ def convert(
     finally:
         request.spool.close()
     if not result.files and not result.problems:
-        if not work:
+        if not has_dumps:
             message = say(nothing_found(root, listing.endings(), request))
-        elif selection:
+        elif selection and not result.notices:
             message = say(Fact("files.nothing_left", selection=str(selection)))
         else:
             message = tr("no tensors found")
@@ -113,43 +115,36 @@ def convert(
     return result
 
 
+def _narrow(listing: Listing, store: Store) -> None:
+    """Keeps the files that `ls` lists with the same filters. Of a hang, it keeps only the chosen ranks."""
+    read_listing(store, listing, None)
+    store.finish()
+    states, selection = store.of(RankState), store.selection
+    rank_of = rank_finder(state.where for state in states)
+    records = [item for kind, items in store.records.items() if kind is not RankState for item in items]
+    for state in states:
+        rank = rank_of(state.where) if state.rank is None else state.rank
+        if selection.has_rank(rank) and selection.has_operator(state.operator):
+            records.append(state)
+    kept = {record.file.path for record in records} | {
+        file.path for step in store.steps for file in step.files
+    }
+    listing.unread = [record for record in listing.unread if record.file.path in kept]
+    for group in listing.groups:
+        group.files = [file for file in group.files if file.path in kept]
+
+
 @lru_cache(maxsize=1024)
 def _planned_shape(layout: Layout, dtype: str, target: str) -> tuple[int, ...]:
     return tuple(_core.planned_shape(msgspec.msgpack.encode(layout), dtype, target))
 
 
-class _Filter:
-    """Chooses what `ls` lists with the same filters."""
-
-    def __init__(self, selection: Selection, listing: Listing) -> None:
-        self.selection = selection
-        folders = {
-            group.files[0].folder for group in listing.groups if group.files and group.claim > Claim.COMPANION
-        }
-        self._rank_of = rank_finder(map(where_of, folders))
-
-    def has_dump(self, file: File, dump: Any) -> bool:
-        if isinstance(dump, ArrayFile):
-            return self._has_place(dump.where)
-        where = where_of(file.folder)
-        if isinstance(dump, OperatorDump | StatisticsDump):
-            return self._has_place(where) and self.selection.has_operator(
-                whole_name(dump.op_name), dump.op_type
-            )
-        # An MC2 dump may state its rank.
-        rank = where.rank if dump.rank is None else dump.rank
-        return self._has_place(replace(where, rank=rank)) and self.selection.has_operator(dump.op)
-
-    def _has_place(self, where: Where) -> bool:
-        return self.selection.has_rank(self._rank_of(where)) and self.selection.has_step(where.step)
-
-
 class _Converter:
     """Collects a batch of conversions, for the core to run on all cores."""
 
-    def __init__(self, root: str, output: str, target: str | None, chosen: _Filter) -> None:
+    def __init__(self, root: str, output: str, target: str | None, selection: Selection) -> None:
         self.root = Folder.at(root if os.path.isdir(root) else os.path.dirname(root)).location
-        self.output, self.target, self.chosen = output, target, chosen
+        self.output, self.target, self.selection = output, target, selection
         self.result = Converted()
         self.folders: dict[str, str] = {}
         self.taken: Counter[str] = Counter()
@@ -184,8 +179,6 @@ class _Converter:
             found = self.result.notices if dump.kind == "unsupported" else self.result.problems
             found.append(Problem(file.path, dump.message))
             return
-        if not self.chosen.has_dump(file, dump):
-            return
         problem = dump.problem
         try:
             self._add_contents(file, dump)
@@ -202,7 +195,7 @@ class _Converter:
             self.result.notices.append(Problem(file.path, tr("holds statistics, not tensors")))
         elif isinstance(dump, ArrayFile):
             for name, tensor in saved.items():
-                if self.chosen.selection.has_operator(*dump.operator_of(name)):
+                if self.selection.has_operator(*dump.operator_of(name)):
                     self.add_tensor(replace(file, name=os.path.splitext(file.name)[0]), tensor, escape(name))
         elif not isinstance(dump, OperatorDump):
             for name, array in dump.regions.items():

@@ -21,7 +21,7 @@ from gedump.records.statistics import tensor_statistics
 from gedump.records.tensor import Tensor
 from gedump.records.where import natural_key
 from gedump.report.show.overview import Overview, overview
-from gedump.report.wording import counted, problems_of, say
+from gedump.report.wording import problems_of, say
 from gedump.storage.batch import Progress
 from gedump.storage.walk import Paths
 from gedump.storage.writing import AnyPath
@@ -133,7 +133,8 @@ class Job:
             "operator run": len(self),
             "problem": len(self.problems),
         }
-        return f"<Job of {', '.join(counted(count, noun) for noun, count in counts.items())}>"
+        parts = (f"{count:,} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items())
+        return f"<Job of {', '.join(parts)}>"
 
 
 def _record_of(line: StepLine, history: History) -> dict[str, Any]:

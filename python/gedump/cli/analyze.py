@@ -20,7 +20,7 @@ from gedump.cli.common import (
     save,
     warn,
 )
-from gedump.translation import tr
+from gedump.translation import language, tr
 
 
 @click.command()
@@ -71,7 +71,8 @@ def analyze(
         if html_file:
             save(html_file, gedump.html_page(tell()))
         if trace_file:
-            trace = gedump.trace_json(findings)
+            with language("en"):
+                trace = gedump.trace_json(tell())
             save(trace_file, trace)
             if '"ph"' not in trace:
                 warn(tr("the trace is empty: it needs MC2 dumps or Flight Recorder dumps"))

@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 import gedump
-from gedump.cli.common import progress_bar, warn
-from gedump.translation import tr
+from gedump.cli.common import lang_option, progress_bar, warn
+from gedump.translation import N_, tr
 
 _MAX_NOTICES = 20
 
@@ -91,6 +91,7 @@ def _progress_once_loaded() -> Iterator[Callable[[int, int], None]]:
 @click.option("--seed", default=0, show_default=True, help="For random inputs.")
 @click.option("--steps", type=int, help="How many times to run the model.")
 @click.option("--model-name", metavar="NAME", help="The name that the config and the dump's folder use.")
+@lang_option
 def capture(
     model: str,
     inputs: tuple[str, ...],
@@ -108,7 +109,7 @@ def capture(
       gedump capture model.onnx --shape x=1,3,224,224 --config acl.json
     """
     from gedump.report.terminal import printable
-    from gedump.report.wording import abridged, counted
+    from gedump.report.wording import abridged, phrase
 
     if (output is None) == (config is None):
         raise click.UsageError("give either -o DIR or --config FILE")
@@ -126,5 +127,8 @@ def capture(
         )
     for notice in abridged(result.notices, _MAX_NOTICES):
         warn(notice)
-    written = f"{counted(len(result.files), 'file')} to {result.folder}" if result.files else "no files"
-    click.echo(printable(f"Ran {counted(len(result.steps), 'step')} and wrote {written}"))
+    written = phrase("{count:count file} to {folder}", count=len(result.files), folder=result.folder)
+    sentence = N_("Ran {steps:count step} and wrote {written:or no files}")
+    click.echo(
+        printable(phrase(sentence, steps=len(result.steps), written=written if result.files else None))
+    )

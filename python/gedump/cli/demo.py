@@ -10,7 +10,7 @@ from gedump.cli.common import lang_option
 @click.argument("folder", required=False, metavar="[DIR]")
 @lang_option
 def demo(folder: str | None) -> None:
-    """Make the files of a crash, a hang, an overflow and a flipped bit, then analyse them.
+    """Make the files of a crash, a hang, an overflow, a flipped bit and a slow card, then analyse them.
 
     \b
       gedump demo

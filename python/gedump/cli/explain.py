@@ -4,7 +4,7 @@ import click
 
 import gedump
 from gedump.cli.common import json_option, lang_option
-from gedump.translation import N_, current_language, language
+from gedump.translation import N_, current_language, language, tr
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # A code may be negative.
@@ -21,14 +21,15 @@ def explain(code: tuple[str, ...], as_json: bool) -> None:
     """
     from gedump.report.json_output import json_text
     from gedump.report.terminal import sections_text
+    from gedump.report.wording import commas
 
     with language("en" if as_json else current_language()):
         found = gedump.explain(" ".join(code))
     sections = [
         (
-            f"{item.code}: {item.meaning}",
+            tr("{code}: {meaning}", code=item.code, meaning=item.meaning),
             [
-                (N_("Is"), [item.family if item.symbol == "-" else f"{item.symbol}, {item.family}"]),
+                (N_("Is"), [item.family if item.symbol in ("", "-") else commas([item.symbol, item.family])]),
                 (N_("Cause"), [item.cause] if item.cause else []),
                 (N_("Next"), item.advice),
             ],

@@ -9,6 +9,7 @@ import click
 
 import gedump
 from gedump.cli.common import lang_option
+from gedump.translation import tr
 
 
 def _explain(title: str, paths: list[str]) -> None:
@@ -20,7 +21,7 @@ def _explain(title: str, paths: list[str]) -> None:
 
         tell(f"{title}\n\n{analysis_text(gedump.analyze(paths))}")
     except Exception as error:
-        tell(f"{title}, and its files cannot be read: {error}")
+        tell(tr("{title}, and its files cannot be read: {error}", title=title, error=error))
 
 
 def _tools(options: dict[str, object], *, watch: bool, check: bool) -> dict[str, dict[str, object]]:

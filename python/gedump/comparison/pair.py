@@ -9,7 +9,7 @@ from gedump.comparison.operator_pairs import Fetched
 from gedump.comparison.tensors import Place, Skipped, UnmatchedKind
 from gedump.records.dtypes import dtype_named
 from gedump.records.facts import Fact
-from gedump.records.tensor import Tensor
+from gedump.records.tensor import ABSENCES, Tensor
 
 
 class Pair(NamedTuple):
@@ -62,8 +62,11 @@ def why_not_comparable(pair: Pair) -> Skipped | None:
     """As far as the headers show."""
     mine, golden = pair.mine, pair.golden
     for side, tensor in ("mine", mine), ("golden", golden):
-        if tensor.state != "statistics" and (absence := tensor.absence()):
-            return pair.skipped("no_data", Fact("compare.no_data", side=side, reason=absence))
+        if tensor.state not in ("intact", "statistics"):
+            role, index, absence = tensor.role, tensor.index, ABSENCES[tensor.state]
+            return pair.skipped(
+                "no_data", Fact("compare.no_data", side=side, role=role, index=index, absence=absence)
+            )
         if not dtype_named(tensor.dtype).bits:
             return pair.skipped("dtype", Fact("compare.unknown_encoding", dtype=tensor.dtype))
     if not pair.is_split_alike and not pair.is_joined:

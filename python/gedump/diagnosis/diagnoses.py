@@ -39,7 +39,7 @@ DIAGNOSES = (
     Diagnosis(OnDemand("diagnosis.training.diagnose.training_faults"), (History, Series)),
     Diagnosis(OnDemand("diagnosis.standstill.standstill"), (Standstill,)),
     Diagnosis(OnDemand("diagnosis.slow.diagnose.slow_steps"), (Window, FinalTrace, CallDump)),
-    Diagnosis(OnDemand("diagnosis.training.leaks.leaks"), (History, Recording)),
+    Diagnosis(OnDemand("diagnosis.training.leaks.leaks"), (History,)),
     Diagnosis(OnDemand("diagnosis.exception.failed_tasks"), (TaskFault,)),
     Diagnosis(OnDemand("diagnosis.unfinished.unfinished_records"), (Recording,)),
     Diagnosis(OnDemand("diagnosis.versions.versions"), (Installed,)),

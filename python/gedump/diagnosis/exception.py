@@ -144,7 +144,6 @@ def failed_tasks(run: Run) -> Iterator[Finding]:
         inferred = [Fact("exception.kernel_inferred", kernels=kernels)] if kernels else []
         second = [Fact("exception.second_file", file=fault.second_file.path)] if fault.second_file else []
         yield Finding(
-            rule=failed_tasks.__name__,
             cause="exception",
             level=Level.FAILED_TASK,
             certainty="inferred" if kernels else "shown",

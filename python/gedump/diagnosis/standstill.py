@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 
 from gedump.diagnosis.finding import Finding, Level
-from gedump.formats.folders import LIBRARY_FOLDERS, OUR_FOLDER
+from gedump.formats.folders import OUR_FOLDER, is_library
 from gedump.job.parts import grouped
 from gedump.job.runs import Run
 from gedump.records.facts import Fact
@@ -29,9 +29,7 @@ def _own_frames(stack: Stack) -> list[Frame]:
 
 
 def _is_users(frame: Frame) -> bool:
-    return not _STANDARD_LIBRARY.search(frame.path) and not any(
-        part in frame.path for part in LIBRARY_FOLDERS
-    )
+    return not _STANDARD_LIBRARY.search(frame.path) and not is_library(frame.path)
 
 
 def _shown_frames(stack: Stack) -> tuple[Frame, ...]:
@@ -73,8 +71,7 @@ def _where(alike: Sequence[Stack]) -> Fact:
 
 
 def standstill(run: Run) -> Iterator[Finding]:
-    if not (hosts := run.of(Standstill)):
-        return
+    hosts = run.of(Standstill)
     stacks = [stack for host in hosts for stack in host.state.stacks]
     groups = grouped(stacks, lambda stack: (stack.is_worker, _shown_frames(stack)))
     groups.sort(key=lambda alike: (alike[0].is_worker, _is_waiting(alike[0]), len(alike)))

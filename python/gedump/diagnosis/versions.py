@@ -19,7 +19,7 @@ _MAX_DOUBTS = 4
 
 def versions(run: Run) -> Iterator[Finding]:
     installed = sorted(run.of(Installed), key=lambda item: PACKAGES.index(item.package))
-    if run.age or not installed:
+    if run.age:
         return
     yield note(Fact("versions.found", packages=_named(installed)))
     if differences := list(_differences(installed)):

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 
 from gedump.records.where import Where
-from gedump.storage.file import Folder
+from gedump.storage.file import File, Folder
 
 _STANDARD_LIBRARY = ["/contextlib.py", "/multiprocessing/", "/queue.py", "/selectors.py", "/threading.py"]
 OUR_FOLDER = "/gedump/recording/"
@@ -18,7 +18,7 @@ MESSAGES_OF_RUN = "/.gedump"
 """The processes of `gedump run` signal each other there. It holds no evidence."""
 
 _MAX_DEVICE = 63
-_MAX_RANK = 4095
+_MAX_RANK_FOLDER = 4095
 _RUN = r"(?P<run>\d{14})"
 _DEVICE = r"(?:(?P<prefix>device|dev|npu|rank)[_-]?)?(?P<device>\d{1,5})"
 _MODEL = r"(?P<model>[^/]*[^/\d][^/]*)"
@@ -35,6 +35,16 @@ _OPERATOR_FOLDERS = (
 _MODULE_DUMP_FOLDER = (
     r"(?s)(?P<root>.*?)(?:/step(?P<step>\d{1,18}))?(?:/(?:rank(?P<rank>\d{1,6})?|(?:proc|pid)\d+))?"
 )
+
+
+def is_library(path: str) -> bool:
+    return any(part in path for part in LIBRARY_FOLDERS)
+
+
+def place_of(file: File, rank: int | None = None) -> Where:
+    """For a file whose own folder stands for a host."""
+    root = file.folder.location
+    return Where(root, posixpath.basename(root), rank=rank, aliases=file.folder.aliases)
 
 
 def _ending_in(levels: str, folder: Folder) -> re.Match[str] | None:
@@ -56,7 +66,7 @@ def where_of(folder: Folder, *, device_only: bool = False) -> Where:
     match = next(filter(None, (_ending_in(pattern, folder) for pattern in patterns)), None)
     if not match and (bare := _ending_in(_DEVICE, folder)):
         # A larger number by itself is more likely the id of a job.
-        limit = _MAX_RANK if device_only else _MAX_DEVICE
+        limit = _MAX_RANK_FOLDER if device_only else _MAX_DEVICE
         match = bare if bare["prefix"] or int(bare["device"]) <= limit else None
     levels = match.groupdict() if match else {"root": folder.location}
     device, step = (int(levels[key]) if levels.get(key) else None for key in ("device", "step"))

@@ -12,6 +12,7 @@ import msgspec
 
 from gedump import _core
 from gedump.errors import FormatError
+from gedump.formats.folders import place_of
 from gedump.formats.reader import Request, unread
 from gedump.records.base import Record
 from gedump.records.recordings import Recording, RecordState
@@ -68,13 +69,8 @@ def read_record(file: File) -> Recording:
             tr("this record is damaged, so its ending is unknown: {error}", error=error)
         ) from None
     state.reason = _core.masked(state.reason)
-    where = place_of_run(file) if state.tool == "run" else place_of_recorded(file, state.rank)
+    where = place_of(file) if state.tool == "run" else place_of_recorded(file, state.rank)
     return Recording(file, where, Moment(round(state.updated * 1e6)), state)
-
-
-def place_of_run(file: File) -> Where:
-    """For a file in the folder that `run` has for a host."""
-    return Where(file.folder.location, posixpath.basename(file.folder.location), aliases=file.folder.aliases)
 
 
 def place_of_recorded(file: File, rank: int | None) -> Where:

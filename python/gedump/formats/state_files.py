@@ -7,7 +7,8 @@ from typing import TypeVar
 import msgspec
 
 from gedump.errors import FormatError
-from gedump.formats.record_file import place_of_recorded, place_of_run
+from gedump.formats.folders import place_of
+from gedump.formats.record_file import place_of_recorded
 from gedump.records.setups import Setup, SetupState
 from gedump.records.standstills import Standstill, StandstillState
 from gedump.records.where import Moment
@@ -31,4 +32,4 @@ def read_setup(file: File) -> Setup:
 
 
 def read_standstill(file: File) -> Standstill:
-    return Standstill(file, place_of_run(file), Moment(), _state_in(file, StandstillState))
+    return Standstill(file, place_of(file), Moment(), _state_in(file, StandstillState))

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from gedump.formats.folders import where_of
 from gedump.formats.names import has_stamp, name_before_copying
 from gedump.storage.file import File
-
-_CHUNK = 1 << 20
+from gedump.storage.spool import CHUNK
 
 
 def copies_among(groups: Sequence[Sequence[File]]) -> dict[File, File]:
@@ -84,6 +83,6 @@ def _size(file: File) -> int:
 def _begins(whole: File, part: File) -> bool:
     try:
         with whole.span.open() as theirs, part.span.open() as own:
-            return all(chunk == theirs.read(len(chunk)) for chunk in iter(lambda: own.read(_CHUNK), b""))
+            return all(chunk == theirs.read(len(chunk)) for chunk in iter(lambda: own.read(CHUNK), b""))
     except OSError:
         return False  # Its reader meets the same error, and reports it.

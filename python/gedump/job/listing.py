@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -20,14 +21,13 @@ from gedump.records.base import Unread
 from gedump.records.facts import Fact
 from gedump.records.where import Moment
 from gedump.storage import compression
-from gedump.storage.archives import OUTSIDE_LINK, is_archive, is_foreign_archive, unpack
+from gedump.storage.archives import MAX_NESTING, OUTSIDE_LINK, is_archive, is_foreign_archive, unpack
 from gedump.storage.batch import Head, ReadError, read_heads
 from gedump.storage.file import File, Folder, Obstacle
 from gedump.storage.spool import STANDARD_INPUT, read_standard_input
 from gedump.storage.walk import enclosing_file, walk
 from gedump.translation import tr
 
-MAX_NESTING = 4
 # What downloads are called until they are whole. rsync hides the file and adds six letters.
 _UNFINISHED = re.compile(
     r"(?P<name>.+)\.(?:filepart|part|partial|crdownload|download|downloading|tmp|!qB)|\.(?P<rsync>.+)\.\w{6}",
@@ -132,7 +132,7 @@ class _Lister:
     def add_folder(self, root: str, files: list[File], depth: int = 0) -> None:
         if files and files[0].folder.location.endswith(MESSAGES_OF_RUN):
             return
-        files, obstacle = with_real_names(self._expanded(files))
+        files, obstacle = with_real_names(self._expanded(files, depth))
         if obstacle:
             self.add_obstacle(obstacle)
         groups: dict[tuple[str, Claim], list[File]] = defaultdict(list)
@@ -169,22 +169,33 @@ class _Lister:
             if file.path.startswith(inside) or inside.startswith(os.path.join(file.path, ""))
         ]
 
-    def _expanded(self, files: list[File]) -> list[File]:
+    def _expanded(self, files: list[File], depth: int) -> list[File]:
         """Puts what a compressed file holds in its place, if that may be evidence."""
         candidates = [file for file in files if file.is_named or compression.has_ending(file.name)]
         expanded = {}
         for file, head in read_heads(candidates):
-            if self._is_past_limit(file):
-                break
             if isinstance(head, Head) and compression.is_compressed(head.data) and self._is_worth(file, head):
-                expanded[file], obstacle = compression.expand(file, head.data, self.request.spool)
-                if obstacle:
-                    self.add_obstacle(obstacle)
-        return [expanded.get(file, file) for file in files] if expanded else files
+                expanded[file] = self._within_limit(file, depth, partial(self._expand, file, head))
+        return list(filter(None, (expanded.get(file, file) for file in files))) if expanded else files
 
-    def _is_past_limit(self, file: File) -> bool:
-        """The file that exhausted the allowance has been reported, and stands for the rest of its archive."""
-        return file.member is not None and self.request.spool.allowance.is_exhausted
+    def _expand(self, file: File, head: Head) -> File:
+        inner, obstacle = compression.expand(file, head.data, self.request.spool)
+        if obstacle:
+            self.add_obstacle(obstacle)
+        return inner
+
+    def _within_limit(self, file: File, depth: int, unpack: Callable[[], File | None]) -> File | None:
+        """A file on disk that expands too far is refused as a whole, with one problem."""
+        allowance, listing = self.request.spool.allowance, self.listing
+        if depth:
+            return None if allowance.refusal else unpack()
+        groups, problems, allowance.refusal = len(listing.groups), len(listing.unread), None
+        result = unpack()
+        if not allowance.refusal:
+            return result
+        del listing.groups[groups:], listing.unread[problems:]
+        self.add_obstacle(Obstacle(file, allowance.refusal))
+        return None
 
     def _is_worth(self, file: File, head: Head) -> bool:
         """A data set can be far larger than all the evidence."""
@@ -211,7 +222,7 @@ class _Lister:
         elif unfinished := _UNFINISHED.fullmatch(file.name):
             self._add_unfinished(replace(file, name=unfinished["name"] or unfinished["rsync"]), head)
         elif is_archive(compression.inner_name(file.name), head.data):
-            self._add_archive(root, file, depth)
+            self._within_limit(file, depth, partial(self._add_archive, root, file, depth))
         elif is_foreign_archive(file.name):
             self.add_obstacle(Obstacle(file, tr("gedump cannot open this kind of archive; unpack it first")))
         else:
@@ -238,8 +249,6 @@ class _Lister:
             self.listing.ignore(file)
 
     def _add_archive(self, root: str, archive: File, depth: int) -> None:
-        if depth and self._is_past_limit(archive):
-            return
         if depth == MAX_NESTING:
             self.add_obstacle(
                 Obstacle(

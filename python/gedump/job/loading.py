@@ -10,7 +10,7 @@ from gedump.errors import ArgumentError
 from gedump.formats.arrays.raw import parse_dtype, parse_shape
 from gedump.formats.reader import Claim, Request
 from gedump.formats.readers import BY_NAME, READERS
-from gedump.job.listing import ClaimedFiles, ending_of, list_files
+from gedump.job.listing import ClaimedFiles, Listing, ending_of
 from gedump.job.selection import Selection
 from gedump.job.store import Store
 from gedump.records.base import Record, Unread
@@ -49,8 +49,7 @@ def make_request(
     return Request(statistics, operators_only, parse_dtype(dtype), parse_shape(shape))
 
 
-def read_here(store: Store, roots: list[str], progress: Progress | None) -> None:
-    listing = list_files(roots, store.request)
+def read_listing(store: Store, listing: Listing, progress: Progress | None) -> None:
     store.add(listing.unread)
     store.notes += listing.notes
     store.ignored += listing.endings()
@@ -104,7 +103,10 @@ def nothing_found(root: str, ignored: Mapping[str, int], request: Request) -> Fa
     if request.operators_only:
         readers = [reader for reader in readers if reader.holds == "operators"]
     return Fact(
-        "files.nothing_found", file=root, held=held, kinds="; ".join(tr(reader.name) for reader in readers)
+        "files.nothing_found",
+        file=root,
+        held=held,
+        kinds=tr("; ").join(tr(reader.name) for reader in readers),
     )
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from gedump.errors import ArgumentError
 from gedump.formats.rank_table import read_rank_table
 from gedump.formats.reader import Request
-from gedump.job.loading import nothing_found, read_here
+from gedump.job.listing import list_files
+from gedump.job.loading import nothing_found, read_listing
 from gedump.job.selection import Selection
 from gedump.job.store import Store
 from gedump.storage.batch import Progress
@@ -28,7 +29,7 @@ def load_store(
         raise ArgumentError(tr("no paths were given"))
     try:
         if scheduler is None:
-            read_here(store, roots, progress)
+            read_listing(store, list_files(roots, request), progress)
         else:
             from gedump.job.cluster.dispatch import read_on_cluster
 

@@ -79,7 +79,7 @@ class Step:
         """That of its first execution."""
         self.is_checked = self.is_clean = self.is_loose = True
         self._store = store
-        self._files: list[File] = []
+        self.files: list[File] = []
         self._keys, self._times, self._tasks = array("Q"), array("Q"), array("Q")
         self._parts: dict[int, Part] = {}
         self._array_slices: set[int] = set()
@@ -91,12 +91,12 @@ class Step:
 
     def add(self, execution: Execution) -> None:
         if execution.part:
-            self._parts[len(self._files)] = execution.part
+            self._parts[len(self.files)] = execution.part
         if execution.source == "array slice":
-            self._array_slices.add(len(self._files))
+            self._array_slices.add(len(self.files))
         if execution.source == "API call":
-            self._api_calls.add(len(self._files))
-        self._files.append(execution.file)
+            self._api_calls.add(len(self.files))
+        self.files.append(execution.file)
         self._keys.append(self._store.put(execution))
         self._times.append(execution.at.micros)
         self._tasks.append(execution.task_id or 0)
@@ -106,16 +106,16 @@ class Step:
 
     def finish(self) -> list[Fact]:
         """Puts the files in order and joins the parts. Returns what is missing of them."""
-        rows = list(range(len(self._files)))
+        rows = list(range(len(self.files)))
         if self.is_loose:
-            rows.sort(key=lambda row: natural_key(self._files[row].name))
+            rows.sort(key=lambda row: natural_key(self.files[row].name))
         else:
             rows.sort(key=self._tasks.__getitem__)
             rows.sort(key=self._times.__getitem__)
         self.at = Moment(min(filter(None, self._times), default=0))
         self._join_parts(self._without_calls_that_have_kernels(self._without_slices_of_whole_arrays(rows)))
         return [
-            Fact("files.message", file=self._files[first].path, message=missing)
+            Fact("files.message", file=self.files[first].path, message=missing)
             for first, members in self._rows_of.items()
             if (missing := missing_slices([self._parts[row] for row in members]))
         ]
@@ -151,7 +151,7 @@ class Step:
             indexes.add(part.index)
 
     def _execution(self, row: int) -> Execution:
-        return self._store.get(self._keys[row], self._files[row], self.where)
+        return self._store.get(self._keys[row], self.files[row], self.where)
 
     def __len__(self) -> int:
         return len(self._order)

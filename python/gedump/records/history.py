@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import struct
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import msgspec
 
 from gedump.records.base import Record
 from gedump.records.facts import Fact
 from gedump.records.series import Quantity, Reading, Series
-from gedump.records.where import Process
+from gedump.records.where import Process, Rank
 
-Rank: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 20)]
 PARTS = 4
 """A checksum has so many parts of 16 bits. Each value of a weight goes into one of them."""
 DIGITS = 4 * PARTS

@@ -9,6 +9,7 @@ import msgspec
 from gedump.records.base import Record
 from gedump.records.checks import CheckState
 from gedump.records.facts import Fact
+from gedump.records.where import Rank
 
 Tool: TypeAlias = Literal["watch", "check", "run"]
 Ending: TypeAlias = Literal["finished", "raised", "stopped"]
@@ -23,7 +24,7 @@ class RecordState(msgspec.Struct, kw_only=True):
     tool: Tool
     host: str
     pid: int
-    rank: Annotated[int, msgspec.Meta(ge=0, lt=1 << 20)] | None = None
+    rank: Rank | None = None
     world_size: int | None = None
     attempt: int = 1
     """From 2 on, the files are in a folder `attempt<n>`, since those of an earlier start were in the way."""

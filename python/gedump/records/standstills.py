@@ -8,7 +8,7 @@ import msgspec
 
 from gedump.records.base import Record
 from gedump.records.facts import Fact
-from gedump.records.history import Rank
+from gedump.records.where import Rank
 
 
 class Frame(NamedTuple):

@@ -43,7 +43,7 @@ _ARGUMENT_KINDS = (
     N_("FFTS address"),
     N_("shape tensor"),
 )
-_ABSENCES = {
+ABSENCES = {
     "null": N_("has no data: its address was null"),
     "cut": N_("is cut short"),
     "oversized": N_("has a shape that needs more bytes than it has"),
@@ -204,7 +204,7 @@ class Tensor(msgspec.Struct, kw_only=True, gc=False):
         return f"<Tensor {self.role} {self.index}: {self.dtype} {self.format} {list(self.shape)}{state}>"
 
     def absence(self) -> str | None:
-        return f"{tr(self.role)} {self.index} {tr(_ABSENCES[self.state])}" if self.state != "intact" else None
+        return f"{tr(self.role)} {self.index} {tr(ABSENCES[self.state])}" if self.state != "intact" else None
 
     def read(self, size: int) -> NDArray[Any]:
         import numpy as np

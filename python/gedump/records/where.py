@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from datetime import datetime, timedelta, timezone
-from typing import Literal
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
+MAX_RANK = 1 << 20
+Rank: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=MAX_RANK)]
 YEARLESS = 1972
 """The year of a log's times if it states none. It is a leap year, and long before any NPU."""
 

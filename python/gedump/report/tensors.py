@@ -17,6 +17,10 @@ def statistics_columns() -> list[str]:
     return ["", "", tr("min"), tr("max"), tr("mean"), "L2", "NaN", "+Inf", "-Inf", tr("at limit")]
 
 
+def with_type(op_name: str, op_type: str | None) -> str:
+    return f"{op_name} ({op_type})" if op_type else op_name
+
+
 def tensor_name(role: str, index: int | None) -> str:
     return f"{tr(role)} {index}"
 

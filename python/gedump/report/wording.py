@@ -73,8 +73,10 @@ _WORDS = (
     N_("exception"),
     N_("arrays"),
     N_("buffer"),
+    N_("No such file or directory"),
+    N_("Permission denied"),
 )
-"""Records hold these in English, and only the catalogue needs the list."""
+"""Records and the system's errors hold these in English, and only the catalogue needs the list."""
 _MODULES = re.compile(r"^(\w+\.)+(?=[A-Z]\w+:)")
 
 
@@ -83,14 +85,18 @@ def topic_of(fact: Fact) -> str:
 
 
 def sources() -> list[str]:
-    """The topics that tell failures. Each names the files that it misses."""
+    """The topics that can be the `source` of a failure."""
     topics = sorted(name.removesuffix(".toml") for name in os.listdir(_FOLDER))
-    return [topic for topic in topics if f"{topic}.missing" in sentences_of(topic)]
+    return [topic for topic in topics if _document(topic).get("is_source")]
 
 
 @cache
-def tables_of(topic: str) -> dict[str, Any]:
+def _document(topic: str) -> dict[str, Any]:
     return msgspec.toml.decode(table_text(os.path.join(_FOLDER, f"{topic}.toml")), type=dict)
+
+
+def tables_of(topic: str) -> dict[str, dict[str, Any]]:
+    return {label: table for label, table in _document(topic).items() if label != "is_source"}
 
 
 @cache
@@ -192,6 +198,8 @@ def name_of(process: Process) -> str:
 def names_of(processes: Sequence[Process]) -> str:
     ranks = {process.rank for process in processes if process.rank is not None}
     others = list(dict.fromkeys(name_of(process) for process in processes if process.rank is None))
+    if len(others) + bool(ranks) > 1:
+        others = [tr("a process without a name") if name == name_of(Process()) else name for name in others]
     return commas(([listed("rank", ranks)] if ranks else []) + abridged(others, 4))
 
 

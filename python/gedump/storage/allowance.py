@@ -15,14 +15,16 @@ MAX_RATIO = 100
 """Raw MC2 windows are mostly zeros, so the ratio alone would refuse real jobs."""
 FREE_MEMBERS = 50_000
 BYTES_PER_MEMBER = 10
+MEMBERS_PER_OPENING = 10
+"""Opening an archive or a compressed file inside another takes as long as listing this many."""
 
 
 class Allowance:
     def __init__(self) -> None:
         self._bytes, self.members = FREE_BYTES, FREE_MEMBERS
         self._granted: set[bytes] = set()
-        self.is_exhausted = False
-        """The latest file on disk was refused, so the rest of what it holds need not be opened."""
+        self.refusal: str | None = None
+        """Why something in the file that is being listed was refused. The lister resets it."""
 
     def grant_for(self, span: Span) -> None:
         """Only a file on disk adds to the allowance, and only once."""
@@ -30,10 +32,14 @@ class Allowance:
             self._granted.add(span.source)
             self.grant(span.length())
 
+    def open(self, span: Span) -> None:
+        """Call it before an archive or a compressed file is unpacked."""
+        self.grant_for(span)
+        self.spend(members=0 if span.size is None else MEMBERS_PER_OPENING)
+
     def grant(self, size: int) -> None:
         self._bytes += MAX_RATIO * size
         self.members += size // BYTES_PER_MEMBER
-        self.is_exhausted = False
 
     def check(self, size: int = 0, members: int = 0) -> None:
         if size > self._bytes:
@@ -44,8 +50,8 @@ class Allowance:
             )
         else:
             return
-        self.is_exhausted = True
-        raise FormatError(tr("it expands past the limit of {limit}; unpack it yourself", limit=limit))
+        self.refusal = tr("it expands past the limit of {limit}; unpack it yourself", limit=limit)
+        raise FormatError(self.refusal)
 
     def spend(self, size: int = 0, members: int = 0) -> None:
         self.check(size, members)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import posixpath
 import re
@@ -9,17 +10,18 @@ import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Literal
 
 import msgspec
 
 from gedump import _core
 from gedump.errors import FormatError
-from gedump.storage.allowance import Allowance
+from gedump.storage.allowance import MEMBERS_PER_OPENING, Allowance
 from gedump.storage.batch import call_core, checked
-from gedump.storage.compression import CHUNK, damage_errors, damage_message
+from gedump.storage.compression import damage_errors, damage_message
 from gedump.storage.file import File, Folder, Obstacle, Span
-from gedump.storage.spool import Spool
+from gedump.storage.spool import CHUNK, Spool
 from gedump.translation import N_, tr
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 ZIP_MAGIC = b"PK\3\4"
 _ZIP_ENTRY_MAGIC = b"PK\1\2"
 OUTSIDE_LINK = N_("a link to something outside the archive")
+MAX_NESTING = 4
+_SMALL_ZIP = 16 << 20
 _MAX_PADDING = 1 << 20
 _ENDING = re.compile(r"\.(tar|zip)(?![a-z0-9])", re.IGNORECASE)
 _FOREIGN_ENDING = re.compile(
@@ -67,7 +71,7 @@ def unpack(archive: File, spool: Spool) -> tuple[list[list[File]], list[Obstacle
     members: dict[str, Span] = {}
     obstacles = []
     try:
-        spool.allowance.grant_for(archive.span)
+        spool.allowance.open(archive.span)
         is_zip = archive.span.read(0, 2) == ZIP_MAGIC[:2]
         for name, span in (
             zip_members(archive.span, spool) if is_zip else _tar_members(archive.span, spool.allowance)
@@ -154,26 +158,48 @@ def open_zip(span: Span, stream: IO[bytes], spool: Spool) -> ZipFile | None:
         return None
 
 
-def zip_members(span: Span, spool: Spool) -> Iterator[tuple[str, Span | str]]:
-    """For each member its bytes, or why they cannot be read."""
+def _zip_errors() -> tuple[type[Exception], ...]:
     import zipfile
 
+    return zipfile.BadZipFile, RuntimeError, ValueError, struct.error, *damage_errors()
+
+
+def _entries_at_all_depths(archive: ZipFile, depth: int = 1) -> Iterator[ZipInfo]:
+    import zipfile
+
+    for entry in archive.infolist():
+        yield entry
+        if depth < MAX_NESTING and entry.file_size <= _SMALL_ZIP and entry.filename.lower().endswith(".zip"):
+            with suppress(*_zip_errors()), archive.open(entry) as member:
+                inner = zipfile.ZipFile(io.BytesIO(member.read(entry.file_size)))
+                yield from _entries_at_all_depths(inner, depth + 1)
+
+
+def _check_declared_sizes(archive: ZipFile, allowance: Allowance) -> None:
+    """Zip files state their sizes, so nested ones are refused before gigabytes are written."""
+    size = members = 0
+    for entry in _entries_at_all_depths(archive):
+        size += entry.file_size if entry.compress_type else 0
+        members += 1 + MEMBERS_PER_OPENING * entry.filename.lower().endswith(".zip")
+        allowance.check(size, members)
+
+
+def zip_members(span: Span, spool: Spool) -> Iterator[tuple[str, Span | str]]:
+    """For each member its bytes, or why they cannot be read."""
     with span.open() as stream:
         if not (archive := open_zip(span, stream, spool)):
             yield from _members_in_order(span, stream, spool)
             raise EOFError
         entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
+        _check_declared_sizes(archive, spool.allowance)
         spool.allowance.spend(members=len(entries))
-        spool.allowance.check(sum(entry.file_size for entry in entries if entry.compress_type))
         spool.allowance.spend_on_parts(
             span, sum(entry.file_size for entry in entries if not entry.compress_type)
         )
-        errors: tuple[type[Exception], ...] = (zipfile.BadZipFile, RuntimeError, ValueError, struct.error)
-        errors += damage_errors()
         for entry in entries:
             try:
                 yield entry.filename, _zip_member(span, archive, entry, spool)
-            except errors as error:
+            except _zip_errors() as error:
                 yield entry.filename, tr("it is encrypted") if entry.flag_bits & 1 else damage_message(error)
 
 

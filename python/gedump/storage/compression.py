@@ -14,10 +14,9 @@ from msgspec.structs import replace
 from gedump.errors import FormatError, cause
 from gedump.storage.batch import HEAD_SIZE
 from gedump.storage.file import File, Obstacle
-from gedump.storage.spool import Spool
+from gedump.storage.spool import CHUNK, Spool
 from gedump.translation import tr
 
-CHUNK = 1 << 20
 _ENDING = re.compile(r"\.(?:(?P<tar>tgz|txz|tbz2?|tzst)|gz|xz|bz2|zstd?)(?![a-z0-9])", re.IGNORECASE)
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _MODULES = {b"\x1f\x8b\x08": "gzip", b"\xfd7zXZ\0": "lzma", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": _ZSTD}
@@ -61,7 +60,7 @@ def expand(file: File, head: bytes, spool: Spool) -> tuple[File, Obstacle | None
     """The file that it holds, as far as that can be read."""
     start, obstacle = spool.end, None
     try:
-        spool.allowance.grant_for(file.span)
+        spool.allowance.open(file.span)
         with file.span.open() as stream, _reader(stream, head) as reader:
             # `read` would lose the bytes that came just before a cut.
             spool.append(iter(lambda: reader.read1(CHUNK), b""))

@@ -11,6 +11,7 @@ from gedump.storage.allowance import Allowance
 from gedump.storage.file import File, Folder, Span
 
 STANDARD_INPUT = "-"
+CHUNK = 1 << 20
 
 # A tensor may be read long after its job was dropped, so a file stays until `close` or the program's end.
 _open_files: set[IO[bytes]] = set()
@@ -67,5 +68,7 @@ class Spool:
 def read_standard_input(spool: Spool) -> File:
     """A pasted log, which takes the way of an archive's member."""
     start = spool.end
-    spool.append(iter(lambda: sys.stdin.buffer.read(1 << 20), b""))
+    for chunk in iter(lambda: sys.stdin.buffer.read(CHUNK), b""):
+        spool.allowance.grant(len(chunk))
+        spool.append([chunk])
     return File(Folder.at(""), STANDARD_INPUT, STANDARD_INPUT, spool.since(start), is_named=True)

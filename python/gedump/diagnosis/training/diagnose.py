@@ -146,9 +146,10 @@ def _finding(fault: Fault, faults: Sequence[Fault], last_steps: LastSteps, run: 
     onset = onset_of(fault, faults, last_steps)
     began, ranks = onset.fault, [who for who in onset.ranks if who.rank is not None]
     finding, step = _finding_of(fault), step_of(began)
-    finding.facts.append(
-        Fact("training.began", file=began.file.path, line=began.first.line, claim=began.claim(), who=ranks)
-    )
+    claim = Fact("training.on", claim=began.claim(), who=ranks)
+    if began.claim() != fault.claim():
+        claim = Fact("training.began", claim=claim)
+    finding.facts.append(Fact("training.onset", file=began.file.path, line=began.first.line, claim=claim))
     finding.step = step if onset.is_on_few else step_of(fault)
     if onset.is_on_few:
         finding.culprits, finding.certainty = ranks, "inferred"

@@ -70,6 +70,8 @@ def growth_in(fault: Fault, steps: Sequence[Step]) -> Fact | None:
     for module, then, now in growths:
         if now.output >= factor * then.output:
             values = Fact("training.grew_from", then=then.output, now=now.output, before=before)
+            if now.output == math.inf:
+                values = Fact("training.became_bad", then=then.output, before=before)
             source = _source(then, now, math.sqrt(factor))
             return Fact("training.grew", file=file, module=module, step=after, values=values, source=source)
     if after > step:

@@ -22,7 +22,7 @@ from gedump.formats.recognition import NPY_MAGIC, is_safetensors, is_torch_file
 from gedump.records.base import Execution, Part, Record
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Role, Tensor, bind, scan_tensors
-from gedump.records.where import Moment, Where
+from gedump.records.where import Moment
 from gedump.storage.archives import ZIP_MAGIC, zip_members
 from gedump.storage.batch import ReadError
 from gedump.storage.compression import damage_errors, damage_message
@@ -81,10 +81,6 @@ class ArrayFile:
                     self.problem = self.problem or f"{name}: {error}"
         except damage_errors() as error:
             self.problem = damage_message(error)
-
-    @property
-    def where(self) -> Where:
-        return where_of(self.file.folder)
 
     def operator_of(self, array: str) -> tuple[str, str]:
         """The name and the type of the operator that the array stands for."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gedump.errors import FormatError
-from gedump.formats.collectives.recorder import is_final, place_of, rank_in, read_recordings
+from gedump.formats.collectives.recorder import is_final, rank_in, read_recordings
 from gedump.formats.collectives.torch_npu import read_stack, read_status
+from gedump.formats.folders import place_of
 from gedump.formats.reader import Request, unread
 from gedump.formats.recognition import STACK_ENDING, status_name
 from gedump.records.base import Record

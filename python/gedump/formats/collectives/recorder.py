@@ -10,14 +10,13 @@ from functools import lru_cache
 import msgspec
 
 from gedump import _core
-from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.formats.folders import LIBRARY_FOLDERS, place_of
 from gedump.records.collectives import Call, CallTrace, FinalTrace, GroupConfig, TimedKind
-from gedump.records.where import Moment, Where
+from gedump.records.where import MAX_RANK, Moment
 from gedump.storage.batch import ReadError, call_core
 from gedump.storage.file import File
 from gedump.translation import tr
 
-MAX_RANK = 1 << 20
 _RANK = re.compile(r"(?P<series>.*?)(?P<rank>\d{1,18})\D*", re.DOTALL)
 _OP = re.compile(
     r"_*(all_?reduce_barrier|all_?reduce|all_?gather|reduce_scatter|all_?to_?all|broadcast|barrier|reduce|gather"
@@ -83,11 +82,6 @@ def rank_in(name: str) -> tuple[str, int] | None:
 @lru_cache(maxsize=256)
 def listed_ranks(text: str) -> tuple[int, ...]:
     return tuple(rank for rank in map(int, re.findall(r"\d{1,9}", text)) if rank < MAX_RANK)
-
-
-def place_of(file: File, rank: int) -> Where:
-    root = file.folder.location
-    return Where(root, root.rpartition("/")[2], rank=rank, aliases=file.folder.aliases)
 
 
 def is_final(file: File) -> bool:

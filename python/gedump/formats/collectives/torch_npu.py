@@ -9,10 +9,10 @@ from typing import Literal
 import msgspec
 
 from gedump.errors import FormatError
-from gedump.formats.collectives.recorder import MAX_RANK, op_named, place_of, rank_in
-from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.formats.collectives.recorder import op_named, rank_in
+from gedump.formats.folders import is_library, place_of
 from gedump.records.collectives import Call, CallTrace, GroupConfig, PythonStack
-from gedump.records.where import Moment
+from gedump.records.where import MAX_RANK, Moment
 from gedump.storage.file import File
 from gedump.translation import tr
 
@@ -34,7 +34,7 @@ class _Status(msgspec.Struct):
 
 def _content(file: File) -> bytes:
     if file.span.length() > _MAX_SIZE:
-        raise FormatError(tr("it is larger than the limit of {limit} MiB", limit=_MAX_SIZE >> 20))
+        raise FormatError(tr("the file is larger than the limit of {limit} MiB", limit=_MAX_SIZE >> 20))
     return file.span.read(0, _MAX_SIZE)
 
 
@@ -79,9 +79,7 @@ def _state(status: str, op: str) -> Literal["queued", "started", "finished"]:
 def read_stack(file: File) -> list[PythonStack]:
     threads = re.split(r"^thread ", _content(file).decode(errors="replace"), flags=re.MULTILINE)
     main = next((thread for thread in threads if "MainThread" in thread[:40]), "")
-    frames = [
-        frame for frame in _FRAME.findall(main) if not any(part in frame[0] for part in LIBRARY_FOLDERS)
-    ]
+    frames = [frame for frame in _FRAME.findall(main) if not is_library(frame[0])]
     named = rank_in(file.name)
     if not frames or not named:
         return []

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gedump.errors import FormatError
-from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.formats.folders import is_library
 from gedump.storage.batch import ReadError
 from gedump.storage.file import File
 from gedump.translation import N_, tr
@@ -120,9 +120,7 @@ def sites_in(stacks: dict[str, Any]) -> dict[str, str]:
             value if len(value) == 2 and all(isinstance(part, list) for part in value) else ([key], value)
         )
         found = filter(None, (_FRAME.match(frame) for frame in frames if isinstance(frame, str)))
-        own = (
-            frame for frame in found if not any(part in frame[1] for part in (*LIBRARY_FOLDERS, "/msprobe/"))
-        )
+        own = (frame for frame in found if not is_library(frame[1]) and "/msprobe/" not in frame[1])
         if frame := next(own, None):
             sites.update(dict.fromkeys(map(str, names), f"{frame[1]}:{frame[2]} in {frame[3]}"))
     return sites

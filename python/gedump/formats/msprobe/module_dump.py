@@ -29,7 +29,7 @@ from gedump.formats.reader import Request, unread
 from gedump.records.base import Execution, Record
 from gedump.records.dtypes import dtype_named
 from gedump.records.tensor import Tensor, scan_tensors
-from gedump.records.where import Moment, Where
+from gedump.records.where import Moment
 from gedump.storage.batch import ReadError
 from gedump.storage.file import File
 from gedump.translation import tr
@@ -195,10 +195,6 @@ class ModuleDump(ArrayFile):
             for item in tensors
         }
         self.problem = reader.failure.message if reader.failure else None
-
-    @property
-    def where(self) -> Where:
-        return where_of_module_dump(self.file.folder)
 
     def operator_of(self, array: str) -> tuple[str, str]:
         key = array.rsplit(".", 2)[0]

@@ -16,10 +16,10 @@ import msgspec
 import numpy as np
 
 from gedump.errors import FormatError
-from gedump.formats.collectives.recorder import MAX_RANK
 from gedump.formats.profiles import summaries
 from gedump.formats.profiles.tasks import TASK_ROW, add_tasks
 from gedump.records.profiles import NO_STEP, Profile
+from gedump.records.where import MAX_RANK
 from gedump.storage.file import File
 from gedump.translation import tr
 from gedump.values.intervals import Array

@@ -11,9 +11,9 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from gedump.errors import FormatError
-from gedump.formats.collectives.recorder import MAX_RANK
 from gedump.formats.profiles import summaries
 from gedump.records.profiles import Profile
+from gedump.records.where import MAX_RANK, Rank
 from gedump.storage.file import File
 from gedump.translation import tr
 
@@ -22,7 +22,6 @@ _MAX_CALLS = 256 << 20
 _STEP_COLUMNS = ("Step", "Computing", "Communication(Not Overlapped)", "Free")
 _MEGAHERTZ = re.compile(rb'"MHz": ?(\d{1,5})\D')
 _CHUNK = 4 << 20
-_Rank = Annotated[int, msgspec.Meta(ge=0, lt=MAX_RANK)]
 _T = TypeVar("_T")
 
 
@@ -32,8 +31,8 @@ class _Info(msgspec.Struct):
 
 class _Group(msgspec.Struct):
     group_name: str = ""
-    group_rank: _Rank = 0
-    global_ranks: list[_Rank] = []
+    group_rank: Rank = 0
+    global_ranks: list[Rank] = []
 
 
 class _Metadata(msgspec.Struct):

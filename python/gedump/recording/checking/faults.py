@@ -72,7 +72,7 @@ def _pattern(scoring: Scoring, marks: torch.Tensor) -> Pattern | None:
 
 
 def _abridged(places: Places, marks: torch.Tensor) -> Places:
-    """The record is written again after each step."""
+    """The record is written again every few seconds."""
     summary = [extent for extent in places.summary if len(extent.numbers) <= _MAX_POSITIONS]
     return replace(
         places, summary=summary or [Extent("scattered", count=int(marks.sum()), size=marks.numel())]

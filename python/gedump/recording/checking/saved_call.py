@@ -67,7 +67,7 @@ class SavedCall(msgspec.Struct, kw_only=True):
     arguments: dict[str, Item | list[Item]]
     homes: dict[str, Home]
     reference: str = ""
-    """The name of the user's function."""
+    """The name of its reference."""
 
 
 class TensorWriter:

@@ -12,7 +12,7 @@ import msgspec
 import torch
 
 from gedump.errors import GedumpError
-from gedump.recording.checking.arguments import bytes_of, mapped, tensors_in, with_floats
+from gedump.recording.checking.arguments import bytes_of, count_values, mapped, with_floats
 from gedump.recording.checking.call import Call
 from gedump.recording.checking.inspection import Outcome, inspect, run_again
 from gedump.recording.checking.limits import MAX_VALUES, NotChecked
@@ -64,7 +64,7 @@ def _load(folder: str, modules: list[Any]) -> Call:
     saved, arguments = read_call(folder)
     device = _device(saved.device)
     arguments = mapped(arguments, lambda item: _device(item.name) if isinstance(item, Device) else item)
-    if sum(tensor.numel() for tensor in tensors_in(arguments)) > MAX_VALUES:
+    if count_values(arguments) > MAX_VALUES:
         raise GedumpError(f"the call has more than {MAX_VALUES:,} values")
     return Call(_operator(saved, modules), arguments, saved.homes, device)
 

@@ -33,8 +33,7 @@ class Whereabouts:
 
     def adopt(self, model: torch.nn.Module) -> None:
         for path, module in model.named_modules():
-            if type(module).__hash__ is not None:
-                self.paths.setdefault(module, path)
+            self.paths.setdefault(module, path)
 
     @property
     def depth(self) -> int:

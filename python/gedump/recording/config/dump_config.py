@@ -90,7 +90,7 @@ class DumpConfig:
         return not self.settings.dump_list or any(
             entry.selects_all or op_name in names
             for entry, names in self._names
-            if not entry.model_name or entry.model_name == model_name
+            if entry.applies_to(model_name)
         )
 
     def dumps_step(self, step: int) -> bool:
@@ -101,7 +101,7 @@ class DumpConfig:
         return [(entry, frozenset(entry.layers + entry.watcher_nodes)) for entry in self.settings.dump_list]
 
     def entries(self, model_name: str) -> list[Entry]:
-        return [entry for entry in self.settings.dump_list if (entry.model_name or model_name) == model_name]
+        return [entry for entry in self.settings.dump_list if entry.applies_to(model_name)]
 
     @property
     def run_path(self) -> str:

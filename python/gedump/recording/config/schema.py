@@ -39,6 +39,9 @@ class Entry(msgspec.Struct, frozen=True):
     def layers(self) -> tuple[str, ...]:
         return self.layer or ()
 
+    def applies_to(self, model_name: str) -> bool:
+        return not self.model_name or self.model_name == model_name
+
     @property
     def selects_all(self) -> bool:
         return not (self.layer or self.watcher_nodes or self.opname_range)

@@ -32,6 +32,7 @@ from gedump.recording.launcher.startup._gedump_in_job.messages import has_all_ra
 from gedump.recording.launcher.startup._gedump_in_job.monitor import tell
 from gedump.recording.launcher.status_files import StatusFiles
 from gedump.records.recordings import RecordState
+from gedump.translation import tr
 
 _POLL_SECONDS = 0.2
 _HEARTBEAT_SECONDS = 2
@@ -48,15 +49,26 @@ def launch(command: Sequence[str], root: str, explain: Explain, *, stall: float,
         try:
             evidence = _Evidence(root, explain, stall)
         except OSError as error:
-            tell(f"cannot keep evidence in {root}, so the job runs without it: {cause(error)}")
+            tell(
+                tr(
+                    "cannot keep evidence in {folder}, so the job runs without it: {why}",
+                    folder=root,
+                    why=cause(error),
+                )
+            )
             return _as_a_shell_gives_it(run_job(command, os.environ, None, signals))
         code = evidence.run(command, signals, tools=tools)
     status = _as_a_shell_gives_it(code)
     with suppress(KeyboardInterrupt):
         if status or "check" in tools:  # A job with a wrong kernel mostly ends well.
-            explain(f"the job ended with status {status}", evidence.paths())
+            explain(tr("the job ended with status {status}", status=status), evidence.paths())
         elif evidence.has_times():
-            tell(f"saved the times of the ranks; gedump analyze {shlex.quote(root)} looks for a slow one")
+            tell(
+                tr(
+                    "saved the times of the ranks; gedump analyze {folder} looks for a slow one",
+                    folder=shlex.quote(root),
+                )
+            )
     if code == -signal.SIGINT:  # A shell ends its loop only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
@@ -97,8 +109,8 @@ class _Evidence:
         status_folder = self._status_files.folder if self._status_files else None
         settings = evidence_settings(self._folder, status_folder, os.environ)
         for name, value in settings.items():
-            tell(f"set {name}={value}")
-        tell("added a start-up hook to the front of PYTHONPATH")
+            tell(tr("set {name}={value}", name=name, value=value))
+        tell(tr("added a start-up hook to the front of PYTHONPATH"))
         environ = (
             os.environ
             | settings
@@ -119,9 +131,9 @@ class _Evidence:
                 next_heartbeat = time.monotonic() + _HEARTBEAT_SECONDS
                 self._save()
             if self._stalls.remove_passed():
-                tell("the job got past the stall, so no rank is to blame for it")
+                tell(tr("the job got past the stall, so no rank is to blame for it"))
             if self._stalls.is_new_one_saved():
-                self._tell_of_a_stall("a collective has stalled")
+                self._tell_of_a_stall(tr("a collective has stalled"))
             if self._standstills:
                 self._follow_steps(self._standstills)
 
@@ -133,15 +145,15 @@ class _Evidence:
             self._standstill_is_due = time.monotonic() + _GRACE_SECONDS
         elif was_saved and not standstills.is_saved:
             if self._standstill_is_due == math.inf:
-                tell("the job makes steps again")
+                tell(tr("the job makes steps again"))
             self._standstill_is_due = math.inf
         elif time.monotonic() > self._standstill_is_due and not self._stalls.is_one_awaited():
-            self._tell_of_a_stall(f"the job has made no step for {self._stall:g} s")
+            self._tell_of_a_stall(tr("the job has made no step for {seconds:g} s", seconds=self._stall))
 
     def _tell_of_a_stall(self, title: str) -> None:
         self._standstill_is_due = math.inf
         self._save()
-        self._explain(f"{title}. The job runs on", self.paths())
+        self._explain(tr("{stall}. The job runs on", stall=title), self.paths())
 
     def _save(self) -> None:
         if self._status_files:

@@ -75,8 +75,9 @@ class DataDump:
         self._step_cell = 0
 
     def next_step(self) -> int:
-        if self._step_cell:
-            with device_calls("advance the step"):
+        if self._loaded and self._step_cell:
+            back, _, _ = self._loaded
+            with device_calls("advance the step"), back():
                 self._runtime.write(self._step_cell, (self.step + 1).to_bytes(8, "little"))
         self.step += 1
         return self.step

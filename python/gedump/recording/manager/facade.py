@@ -14,6 +14,7 @@ from gedump.recording.manager.process import ConfigSource, as_config, process
 from gedump.recording.manager.profiling import Profiler, ProfilingRecord
 from gedump.recording.manager.selection import OperatorChoice
 from gedump.recording.manager.tasks import save_task
+from gedump.recording.runtime.acl import AclRuntime
 from gedump.recording.runtime.protocol import Runtime
 from gedump.recording.runtime.records import ModelDumpInfo, Om2TaskInfo, OpDescInfo, OpDescInfoId
 
@@ -38,6 +39,8 @@ class ModelDumpManager:
         self._data = DataDump(self.runtime)
         self._overflow = OverflowDump(self.runtime)
         self._exceptions = ExceptionRecords(self.runtime, self._config)
+        if isinstance(self.runtime, AclRuntime):
+            self.runtime.managers.add(self)
 
     @staticmethod
     def global_init(config: ConfigSource | None = None, runtime: Runtime | None = None) -> None:
@@ -121,7 +124,7 @@ class ModelDumpManager:
             profiler.report_task(task, self._model)
 
     def dispatch_dump_info(self) -> None:
-        """Tells the device what to dump, in place of anything that this manager told it before."""
+        """Tells the device what to dump, in place of its last message. With no task, that one stays."""
         config = self.config
         if config.data_enabled or config.overflow_enabled:
             self._data.load(config, self._model, self._overflow.debug_task)

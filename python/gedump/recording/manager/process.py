@@ -32,6 +32,8 @@ class ProcessSettings:
         self._config: DumpConfig | None = None
         self._enabled: DumpConfig | None = None
         """What `enable_dump` was given, which outlives a reset."""
+        self._lasting: DumpConfig | None = None
+        """CANN keeps the detail scene and a scene from the environment on, and never announces them again."""
         self._runtime: Runtime | None = None
         self.profiler: Profiler | None = None
 
@@ -75,16 +77,16 @@ class ProcessSettings:
     def _enable_from_cann(self, text: bytes, switch: int) -> None:
         with only_logged("apply the dump config that CANN was given"):
             self.enable(DumpConfig.from_dict(parse_json(text)) if text else None, switch)
+        if (config := self._enabled) and (config.scene_variable or config.exception_scene == DETAIL):
+            self._lasting = config
 
     def _disable_from_cann(self) -> None:
-        """CANN keeps the detail scene and a scene from the environment on, and never announces them again."""
-        config = self._enabled
-        if not config or not (config.scene_variable or config.exception_scene == DETAIL):
-            self.disable()
+        with self._lock:
+            self._config, self._enabled = self._lasting or DumpConfig(), self._lasting
 
     def disable(self) -> None:
         with self._lock:
-            self._config, self._enabled = DumpConfig(), None
+            self._config, self._enabled, self._lasting = DumpConfig(), None, None
 
 
 class _RefusedConfig(ConfigError, StatusError):

@@ -1,1 +1,1 @@
-"""Records a PyTorch model. No other code imports torch."""
+"""Records a PyTorch model."""

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from gedump.recording.launcher.startup._gedump_in_job.monitor import tell as tell
+
 _PATIENCE_SECONDS = 60
 """A thread that holds the lock may wait for a device that waits for the thread which wants the lock."""
 _T = TypeVar("_T")
@@ -77,11 +79,6 @@ def one_line(error: BaseException) -> str:
     except Exception:
         message = ""
     return f"{type(error).__name__}: {message}".removesuffix(": ")
-
-
-def tell(text: str) -> None:
-    with suppress(OSError):
-        os.write(2, f"gedump: {text}\n".encode(errors="replace"))
 
 
 def warn(text: str, category: type[Warning] = UserWarning) -> None:

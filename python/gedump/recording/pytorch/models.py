@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from gedump.formats.folders import LIBRARY_FOLDERS
+from gedump.formats.folders import is_library
 
 Prefixes: TypeAlias = "WeakKeyDictionary[torch.nn.Module, str]"
 """What the names of each module's entries begin with. It is empty if the module is not recorded."""
@@ -34,7 +34,7 @@ def _callers() -> Iterator[CodeType]:
 
 @cache
 def _is_users(path: str) -> bool:
-    return not any(part in path for part in LIBRARY_FOLDERS)
+    return not is_library(path)
 
 
 def users_line() -> tuple[str, int, str] | None:

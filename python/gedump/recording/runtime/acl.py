@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
 import threading
@@ -10,7 +11,8 @@ from contextlib import AbstractContextManager
 from ctypes import byref, c_uint32, c_uint64, c_void_p
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +32,10 @@ _LOWEST_ADDRESS = 1 << 16
 _MAX_WIDTH, _MAX_HEIGHT = 5_000_000, 5_242_880
 # CANN may still be inside a callback after it was unregistered, so none is ever freed.
 _callbacks: list[object] = []
+
+
+class _User(Protocol):
+    def clear(self) -> None: ...
 
 
 class _ExtInfo(ctypes.Structure):
@@ -64,6 +70,8 @@ class AclRuntime:
         self._contexts: Contexts
         self._server: DumpServer | None = None
         self._subscribers = Subscribers()
+        self.managers: WeakSet[_User] = WeakSet()
+        """`close` clears them, while their buffers still exist."""
         self._unregister: Callable[[], object] | None = None
 
     def library(self) -> AclLibrary:
@@ -78,7 +86,11 @@ class AclRuntime:
                     library.call("aclInit", b"", tolerate=_ALREADY_INITIALIZED)
                 self._loaded, self._initialized, self._contexts = library, not npu, Contexts(library)
                 if self._first_device is not None:
-                    self.set_device(self._first_device)
+                    try:
+                        self.set_device(self._first_device)
+                    except DeviceError:
+                        self.close()  # The next call must not go on with another device.
+                        raise
             return self._loaded
 
     def _acl(self) -> AclLibrary:
@@ -101,13 +113,7 @@ class AclRuntime:
     def way_back(self) -> Callable[[], AbstractContextManager[None]]:
         """The result puts any thread in this thread's present context, for the length of a `with` block."""
         self.get_device()
-        context = self._contexts.current()
-
-        def go_back() -> AbstractContextManager[None]:
-            self.library()
-            return self._contexts.inside(context)
-
-        return go_back
+        return partial(self._contexts.inside, self._contexts.current())
 
     @property
     def soc_name(self) -> str:
@@ -200,7 +206,10 @@ class AclRuntime:
     def on_task_failure(self, callback: FailureCallback) -> Callable[[], None]:
         library = self._acl()
         with self._lock:
-            self._unregister = self._unregister or self._register(library)
+            if not self._unregister:
+                self._unregister = self._register(library)
+                # CANN would call into a Python that has ended.
+                atexit.register(self._unregister)
         return self._subscribers.add(callback)
 
     def _register(self, library: AclLibrary) -> Callable[[], object]:
@@ -214,22 +223,27 @@ class AclRuntime:
         return partial(library.attempt, "rtRegTaskFailCallbackByModule", name, None)
 
     def _on_failure(self, library: AclLibrary, info: int | None) -> None:
+        if self._loaded is not library:
+            return  # CANN had begun to call when `close` ran.
         device, stream, task, code = (
             library.raw(f"aclrtGet{field}FromExceptionInfo", info)
             for field in ("DeviceId", "StreamId", "TaskId", "ErrorCode")
         )
-        # The thread is CANN's or the application's, so it gets its own context back.
+        # The thread is CANN's or the application's, so a context that it has is put back.
         with self._contexts.inside(self._contexts.last_seen.get(device)):
             self._subscribers.announce(
                 TaskFailure(device_id=device, stream_id=stream, task_id=task, error_code=code)
             )
 
     def close(self) -> None:
-        """Gives back the references that this object took, and no others. Any of them may be gone already."""
+        """Clears its managers, and gives back the references that it took. Some may be gone already."""
+        for manager in list(self.managers):
+            manager.clear()
         with self._lock:
             if not (library := self._loaded):
                 return
             if self._unregister:
+                atexit.unregister(self._unregister)
                 self._unregister()
             self._contexts.release()
             if self._server:

@@ -77,8 +77,9 @@ class Contexts:
         if not self._taken:
             return
         own = self.current()
-        if own in self._taken:
-            own = getattr(self._replaced, "context", None)
+        replaced = getattr(self._replaced, "context", None) if own in self._taken else None
         while self._taken:
             self._library.attempt("aclrtResetDevice", self._taken.pop().device_id)
-        self._enter(own)
+        # If the device stays open for another user, so does its default context.
+        if not self._enter(replaced):
+            self._enter(own)

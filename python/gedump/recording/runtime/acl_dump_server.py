@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import ClassVar
 
 from gedump.recording.runtime.acl_library import REGISTER_DUMP_SWITCH, AclLibrary
@@ -21,6 +22,9 @@ class DumpServer:
         if library.has(REGISTER_DUMP_SWITCH):
             follow_dump_switch(library, SERVER_MODULE, lambda text, bits: None, self._count_ending)
         self._endings_seen = self._endings
+        if not library.has("AdxDataDumpServerInit"):
+            message = "this CANN has no AdxDataDumpServerInit; call aclmdlInitDump, or no file is written"
+            logging.getLogger("gedump").warning(message)
 
     @classmethod
     def _count_ending(cls) -> None:

@@ -6,7 +6,6 @@ import itertools
 import math
 import struct
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,8 +26,6 @@ from gedump.recording.runtime.records import Om2TaskInfo, Om2TaskIoEntry, Om2Ten
 from gedump.records.dtypes import BY_NUMPY_NAME, dtype_name, dtype_named
 
 _DEBUG_STREAM = 65534
-_SIZE_RING_WORDS = 60000
-_size_indexes = itertools.count(0x2000)
 
 
 class HostRuntime:
@@ -51,7 +48,6 @@ class HostRuntime:
         self._debug_tasks: dict[tuple[int, int], int] = {}
         """By device and model handle."""
         self._debug_buffers: dict[int, int] = {}
-        self._size_ring: deque[int] = deque(maxlen=_SIZE_RING_WORDS)
 
     def get_device(self) -> int:
         return getattr(self._thread, "device_id", self._default_device)
@@ -157,7 +153,7 @@ class HostRuntime:
             del self._debug_buffers[task_id]
 
     def report_argument_sizes(self, words: Sequence[int]) -> None:
-        self._size_ring.extend([next(_size_indexes) % (1 << 32), len(words), *words])
+        """The manager writes the exception files from its own tasks, so nothing here needs them."""
 
     def on_task_failure(self, callback: FailureCallback) -> Callable[[], None]:
         return self._subscribers.add(callback)

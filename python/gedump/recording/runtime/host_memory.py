@@ -22,7 +22,7 @@ class HostMemory:
         self._lock = threading.RLock()
         self._next_address = _FIRST_ADDRESS
         self._starts: list[int] = []
-        self._blocks: dict[int, tuple[TensorData, NDArray[Any]]] = {}
+        self._blocks: dict[int, NDArray[Any]] = {}
 
     def __len__(self) -> int:
         return len(self._blocks)
@@ -34,18 +34,18 @@ class HostMemory:
             buffer = TensorData.allocate(size, Placement.ON_DEVICE_HBM)
         except (MemoryError, OverflowError):
             raise DeviceError(f"out of memory for {size} bytes", 207001) from None
-        return self._map(buffer, buffer.numpy())
+        return self._map(buffer.numpy())  # The view keeps the buffer alive.
 
     def share(self, data: NDArray[Any]) -> int:
         """Maps a uint8 array that stays its owner's."""
-        return self._map(TensorData(data.ctypes.data, None, data.size, Placement.ON_HOST), data)
+        return self._map(data)
 
-    def _map(self, buffer: TensorData, data: NDArray[Any]) -> int:
+    def _map(self, data: NDArray[Any]) -> int:
         with self._lock:
             addr = self._next_address
             # The gap makes an overrun an error rather than a read of the neighbour.
             self._next_address += (data.size // _ALIGNMENT + 2) * _ALIGNMENT
-            self._blocks[addr] = buffer, data
+            self._blocks[addr] = data
             self._starts.append(addr)
         return addr
 
@@ -62,8 +62,10 @@ class HostMemory:
     def view(self, addr: int, size: int) -> NDArray[Any]:
         starts = self._starts
         start = addr if addr in self._blocks or not starts else starts[bisect_right(starts, addr) - 1]
-        if (block := self._blocks.get(start)) and start <= addr <= addr + size <= start + block[1].size:
-            return block[1][addr - start : addr - start + size]
+        if (
+            block := self._blocks.get(start)
+        ) is not None and start <= addr <= addr + size <= start + block.size:
+            return block[addr - start : addr - start + size]
         if size == 0:
             return np.empty(0, np.uint8)
         raise DeviceError(f"the {size} bytes at {addr:#x} are not mapped")

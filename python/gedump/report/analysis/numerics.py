@@ -7,7 +7,7 @@ from gedump.records.base import Execution
 from gedump.records.statistics import tensor_statistics
 from gedump.records.where import natural_key
 from gedump.report.results import Findings, Numeric
-from gedump.report.tensors import spots_lines, statistics_table
+from gedump.report.tensors import spots_lines, statistics_table, with_type
 from gedump.report.terminal import Rows
 from gedump.report.wording import abridged, commas, levels, phrase, say, show_command
 from gedump.translation import N_, tr
@@ -66,7 +66,7 @@ def numeric_of(repeats: Repeats) -> Numeric:
 def operator_name(finding: Numeric) -> str:
     if finding.op_name is None:
         return tr("an unknown operator")
-    return finding.op_name + (f" ({finding.op_type})" if finding.op_type else "")
+    return with_type(finding.op_name, finding.op_type)
 
 
 def numeric_headline(finding: Numeric, findings: Findings) -> str:

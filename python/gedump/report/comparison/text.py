@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gedump.comparison.tensors import ComparedTensor, Unmatched
 from gedump.report.comparison.results import Comparison, Divergence
-from gedump.report.tensors import number, spots_lines, tensor_name
+from gedump.report.tensors import number, spots_lines, tensor_name, with_type
 from gedump.report.terminal import Rows, Section, closing_rows, sections_text, table
 from gedump.report.wording import abridged, commas, levels, phrase, show_command
 from gedump.translation import N_, tr
@@ -73,7 +73,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
 
 
 def _operator(tensor: ComparedTensor) -> str:
-    return tensor.op_name + (f" ({tensor.op_type})" if tensor.op_type else "")
+    return with_type(tensor.op_name, tensor.op_type)
 
 
 def _culprit(first: Divergence) -> str:

@@ -26,6 +26,7 @@ from gedump.translation import tr
 
 def analysis_page(findings: Findings) -> str:
     steps = findings.extras.steps
+    failures = sorted(enumerate(findings.failures), key=lambda pair: findings.lead != ("failures", pair[0]))
     return render(
         "analysis.html",
         analysis_sections(findings),
@@ -33,7 +34,7 @@ def analysis_page(findings: Findings) -> str:
         findings=findings,
         timelines=[
             timeline(failure, findings.extras.wait_rows.get(index, failure.waits))
-            for index, failure in enumerate(findings.failures[:MAX_CHARTS])
+            for index, failure in failures[:MAX_CHARTS]
             if failure.members
         ],
         plots=list(map(plot_of, findings.extras.curves)),
