@@ -358,3 +358,10 @@ def test_only_a_complaint_of_bad_values_gives_way_to_a_nan_dump(tmp_path, except
     step(tmp_path / "nan").op("sqrt", values(NAN))
     (tmp_path / "nan" / "nan.log").write_text(traceback(exception, "[rank0]: "))
     assert blame(tmp_path)[0] == lead
+
+
+def test_a_parameter_that_differs_between_ranks_is_named(console):
+    (failure,) = console(
+        "[rank1]: RuntimeError: CMD information count check fail. local[1024], remote[2048]\n"
+    ).failures
+    assert "count is 1024 here and 2048 on the peer" in failure.details["Error"]

@@ -107,3 +107,11 @@ def test_the_dumps_of_cann_and_of_gedump_are_one_fault_with_a_name(cli, tmp_path
     assert [report.op_name for report in findings.exceptions] == operators
     assert str(second) in [citation.file for citation in findings.conclusion.evidence]
     assert "ub address out of bounds" in cli("analyze", tmp_path).stdout
+
+
+@pytest.mark.parametrize(("low", "high", "is_odd"), [(-1, 2**30 - 1, False), (-2, 5, True), (0, 2**30, True)])
+def test_integers_that_are_unusual_for_indexes_are_pointed_out(tmp_path, low, high, is_odd):
+    folder = write_fault(tmp_path, [np.int64([low, high, 1, 1]), np.ones(4, np.float16)], HANG_TIME).parent
+    write_kernel(folder, "Gather", ["int64"], "float16")
+    oddity = f"argument 0 ranges from {low} to {high}, unusual for indexes"
+    assert gedump.analyze(tmp_path).exceptions[0].oddities == [oddity] * is_odd

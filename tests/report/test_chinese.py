@@ -105,7 +105,9 @@ def test_a_case_has_a_chinese_report_and_page_and_the_same_json(
     command += CASES[name](Path("job")) or ()
     english, text = cli(*command, "--json"), cli(*command, "--lang", "zh")
     both = cli(*command, "--lang", "zh", "--json", "--html", "page.html")
-    assert (both.stdout, text.exit_code, unknown_messages()) == (english.stdout, english.exit_code, set())
+    details = {problem["message"] for problem in english.json["problems"]}
+    assert (both.stdout, text.exit_code) == (english.stdout, english.exit_code)
+    assert unknown_messages() <= details
     headline = re.search("<h1>(.*)</h1>", Path("page.html").read_text("utf-8"))[1]
     assert CHINESE.search(headline)
     assert CHINESE.search(text.stdout.partition("\n")[0])

@@ -285,6 +285,6 @@ _PLAIN_FORMATS: dict[str, Callable[[Any], str]] = {
     "size": size,
     "quote": _quote,
     "brief": _brief,
-    "word": tr,
+    "word": lambda value: tr(text_of(value)),
     "short": _short,
 }
