@@ -13,7 +13,6 @@ from gedump.cli.common import (
     html_option,
     json_option,
     lang_option,
-    once_in_each_language,
     print_json,
     progress_bar,
     raw_options,
@@ -65,11 +64,11 @@ def analyze(
         return Findings(problems=problems, conclusion=cannot_tell(problems))
 
     with for_json(as_json, failed), progress_bar(tr("Reading")) as progress:
-        tell = once_in_each_language(examine(paths, progress=progress, **options))
+        tell = examine(paths, progress=progress, **options)
         findings = tell()
     try:
         if html_file:
-            save(html_file, gedump.html_page(tell()))
+            save(html_file, gedump.html_page(tell() if as_json else findings))
         if trace_file:
             with language("en"):
                 trace = gedump.trace_json(tell())

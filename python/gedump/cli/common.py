@@ -10,14 +10,13 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from gedump.cli.signals import Terminated, interruptible
 from gedump.errors import GedumpError
-from gedump.translation import LANGUAGES, current_language, language, language_of_locale
+from gedump.translation import LANGUAGES, language, language_of_locale
 
 if TYPE_CHECKING:
     from msgspec import Struct
@@ -29,7 +28,6 @@ _MAX_WARNINGS = 50
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 _TERMINATED = 143
-_Result = TypeVar("_Result")
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
@@ -48,11 +46,6 @@ lang_option = click.option(
     expose_value=False,
     help="The language of text and pages; by default that of the locale.",
 )
-
-
-def once_in_each_language(tell: Callable[[], _Result]) -> Callable[[], _Result]:
-    told = cache(lambda name: tell())
-    return lambda: told(current_language())
 
 
 class OutputFile(click.Path):

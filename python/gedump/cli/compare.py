@@ -14,13 +14,12 @@ from gedump.cli.common import (
     html_option,
     json_option,
     lang_option,
-    once_in_each_language,
     print_json,
     progress_bar,
     raw_options,
     save,
 )
-from gedump.translation import language, tr
+from gedump.translation import current_language, language, tr
 
 
 @click.command()
@@ -77,16 +76,22 @@ def compare(
         source = click.get_current_context().get_parameter_source
         given = {name: limit for name, limit in limits.items() if source(name) != ParameterSource.DEFAULT}
         measured = measure(mine, golden, limits_of(**given), progress, all_metrics=all_metrics, **options)
-        tell = once_in_each_language(lambda: comparison_of(measured))
-        comparison = tell()
+        comparison = comparison_of(measured)
+    # A table is English, and a page is in the reader's language.
+    in_english = in_own_language = comparison
+    if current_language() != "en" and as_json and html_file:
+        in_own_language = comparison_of(measured)
+    if current_language() != "en" and not as_json and csv_file:
+        with language("en"):
+            in_english = comparison_of(measured)
+    del measured  # It holds the records of both runs.
     try:
         if csv_file:
             from gedump.report.comparison.csv import comparison_csv
 
-            with language("en"):
-                save(csv_file, comparison_csv(tell()))
+            save(csv_file, comparison_csv(in_english))
         if html_file:
-            save(html_file, gedump.html_page(tell()))
+            save(html_file, gedump.html_page(in_own_language))
     finally:
         if as_json:
             print_json(comparison)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 
-@dataclass(init=False, slots=True)
 class Fact:
+    __slots__ = ("file", "line", "name", "values")
     name: str
     """Such as "mc2.ranks_wait". Its sentence is in `report/sentences/mc2.toml`."""
     values: dict[str, object]
@@ -19,6 +18,14 @@ class Fact:
         self, name: str, /, *, file: str | None = None, line: int | None = None, **values: object
     ) -> None:
         self.name, self.values, self.file, self.line = name, values, file, line
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fact) and all(
+            getattr(self, key) == getattr(other, key) for key in self.__slots__
+        )
+
+    def __repr__(self) -> str:
+        return f"Fact({self.name!r}, {self.values})"
 
     def __hash__(self) -> int:
         return hash((self.name, self.file, repr(self.values)))
