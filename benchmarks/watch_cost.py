@@ -1,5 +1,8 @@
 """Prints what `gedump.watch` costs on distilgpt2, as a ratio to a plain run. Needs torch and transformers.
 
+The targets for forward, training and decode are 1.15x, 1.15x and 1.3x for module statistics; 1.4x, 1.4x
+and 2x for operator statistics; and 1.4x, 1.6x and 2x for module tensors.
+
 msprobe gets rows too, if mindstudio-probe is installed. Its release 26.2.0 runs on torch 2.9, not on 2.16.
 """
 

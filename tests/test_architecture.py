@@ -82,7 +82,7 @@ def test_a_log_loads_no_other_reader_or_diagnosis(tmp_path):
     )
     log = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: 1\n'
     result = subprocess.run([sys.executable, "-c", script], input=log, capture_output=True, text=True)
-    others = r"numpy|jinja2|polib|rich|gedump\.diagnosis\.(nan|slow|training|\w+_hang)"
+    others = r"numpy|jinja2|polib|rich|gedump\.diagnosis\.(nan|slow|training|\w+_hang)\.(?!details)"
     others += r"|gedump\.formats\.(mc2|msprobe|profiles)"
     assert (result.returncode, re.findall(rf" ({others})", result.stdout)) == (1, [])
 

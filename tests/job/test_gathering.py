@@ -256,7 +256,7 @@ def test_a_packed_dump_can_be_sent_to_another_process(tmp_path):
 
 @pytest.mark.parametrize("command", ["analyze .", "compare . .", "show x", "ls ."])
 def test_an_internal_error_exits_2_and_json_stays_json(cli, monkeypatch, command):
-    for module in "loading", "opening":
+    for module in "sources", "opening":
         monkeypatch.setattr(f"gedump.job.{module}.list_files", lambda *_: 1 / 0)
     monkeypatch.setattr("gedump.job.opening.enclosing_file", lambda path: path)
     result = cli(*command.split(), "--json", may_crash=True)

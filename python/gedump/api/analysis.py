@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from gedump.diagnosis.details import Repeats
 from gedump.diagnosis.diagnoses import diagnose
 from gedump.diagnosis.finding import Finding, Level
+from gedump.diagnosis.nan.details import Repeats
 from gedump.diagnosis.ranking import ranked
 from gedump.job.loading import Shape, make_request
 from gedump.job.runs import split_into_runs

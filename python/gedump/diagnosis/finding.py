@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gedump.job.timing.step_times import StepTimes
 
 Certainty: TypeAlias = Literal["shown", "inferred", "unknown"]
+NumericKind: TypeAlias = Literal["nan", "inf", "saturation", "overflow_record"]
 State: TypeAlias = Literal["faulted", "waiting", "silent", "absent"]
 _Evidence = TypeVar("_Evidence")
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import msgspec
 
-from gedump.diagnosis.details import NumericKind
-from gedump.diagnosis.finding import Curve
+from gedump.diagnosis.finding import Curve, NumericKind
 from gedump.job.steps import Step
 from gedump.records.base import Problem
 from gedump.records.collectives import CallTrace

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from gedump.diagnosis.details import HangDetails
 from gedump.diagnosis.finding import Finding, Level, first_that_applies
 from gedump.diagnosis.mc2_hang import staged, windows
+from gedump.diagnosis.mc2_hang.details import HangDetails
 from gedump.diagnosis.mc2_hang.groups import ExpertGroup, expert_groups
 from gedump.job import clocks
 from gedump.job.parts import Mc2Dump

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
-from gedump.diagnosis.details import HangDetails
 from gedump.diagnosis.finding import Finding, Level
 from gedump.diagnosis.mc2_hang.blame import Blamed
+from gedump.diagnosis.mc2_hang.details import HangDetails
 from gedump.diagnosis.mc2_hang.groups import ExpertGroup
 from gedump.diagnosis.waits import may_be_unread
 from gedump.records.facts import Fact, at_most

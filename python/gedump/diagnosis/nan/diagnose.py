@@ -6,8 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gedump.diagnosis.details import Repeats
 from gedump.diagnosis.finding import Finding, Level
+from gedump.diagnosis.nan.details import Repeats
 from gedump.diagnosis.nan.occurrences import Occurrence, Reach, occurrences_in
 from gedump.diagnosis.nan.overflows import overflows_in, without_operator
 from gedump.diagnosis.nan.precedence import in_order

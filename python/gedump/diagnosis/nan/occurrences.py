@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from typing import Literal, NamedTuple, TypeAlias
 
 from gedump.diagnosis.dataflow import Value, graph_of, is_overwritten
-from gedump.diagnosis.details import NumericKind
+from gedump.diagnosis.finding import NumericKind
 from gedump.diagnosis.nan.facts import facts_of, rival_of
 from gedump.diagnosis.nan.origins import Origin, blamed_value
 from gedump.diagnosis.nan.tracing import trace

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gedump.diagnosis.details import HangDetails, Repeats
 from gedump.diagnosis.exception import FailedTask
 from gedump.diagnosis.finding import Finding, Level
+from gedump.diagnosis.mc2_hang.details import HangDetails
+from gedump.diagnosis.nan.details import Repeats
 from gedump.job import clocks
 from gedump.job.runs import Run
 from gedump.job.store import Store

@@ -6,8 +6,8 @@ import os
 from collections import Counter
 from typing import cast
 
-from gedump.diagnosis.details import HangDetails
 from gedump.diagnosis.finding import Finding
+from gedump.diagnosis.mc2_hang.details import HangDetails
 from gedump.records.mc2 import RankState, Window
 from gedump.report.results import Incident, IncidentKind, Rank
 from gedump.report.terminal import Rows

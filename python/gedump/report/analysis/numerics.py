@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gedump.diagnosis.details import Repeats
+from gedump.diagnosis.nan.details import Repeats
 from gedump.records.base import Execution
 from gedump.records.statistics import tensor_statistics
 from gedump.records.where import natural_key

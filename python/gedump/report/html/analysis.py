@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from gedump.diagnosis.details import Repeats
+from gedump.diagnosis.nan.details import Repeats
 from gedump.diagnosis.nan.occurrences import Reach
 from gedump.job.steps import Step
 from gedump.records.dtypes import dtype_named
